@@ -1,0 +1,87 @@
+"""attnscope train and attnscope demo"""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RECIPE = "By default the recipe's."
+
+
+def train(
+    data: Annotated[Path, Argument(help="Class folders, train/ and val/ of class folders, or a CSV list.")],
+    model: Annotated[str, Option(help="A recipe (vit-s, vit-b, resnet50, hybrid, vit-mini...) or any timm name.")],
+    out: Annotated[Path | None, Option(help="The run folder. By default a new one under runs/.")] = None,
+    epochs: int = 30,
+    pretrained: Annotated[bool, Option("--pretrained", help="Start from the published weights.")] = False,
+    augment: Annotated[str, Option(help="none, basic, or heavy (RandAugment, erasing, MixUp, CutMix).")] = "basic",
+    teacher: Annotated[Path | None, Option(help="A checkpoint to distil from, as DeiT does.")] = None,
+    size: Annotated[int | None, Option(help=f"The input size. {RECIPE}")] = None,
+    batch_size: Annotated[int | None, Option(help=f"Over all processes. {RECIPE}")] = None,
+    lr: Annotated[float | None, Option(help=f"The learning rate. {RECIPE}")] = None,
+    weight_decay: Annotated[float | None, Option(help=RECIPE)] = None,
+    warmup: Annotated[float | None, Option(help=f"As a share of the run. {RECIPE}")] = None,
+    clip: Annotated[float | None, Option(help=f"The largest gradient norm, or 0 for none. {RECIPE}")] = None,
+    smoothing: Annotated[float | None, Option(help=f"Label smoothing. {RECIPE}")] = None,
+    dropout: Annotated[float | None, Option(help=RECIPE)] = None,
+    drop_path: Annotated[float | None, Option(help=RECIPE)] = None,
+    attention_dropout: Annotated[float | None, Option(help=RECIPE)] = None,
+    masks: Annotated[Path | None, Option(help="A folder of masks, named like the images.")] = None,
+    probes: Annotated[int, Option(help="How many images of each split are followed.")] = 96,
+    seed: int = 0,
+) -> None:
+    """Train a model and record it. The same command resumes an interrupted run."""
+    options = dict(locals())
+    from attnscope.cli import printing
+    from attnscope.diagnosis import diagnose
+    from attnscope.training.loop import train as run_training
+
+    try:
+        run = run_training(**options, progress=True)
+    except KeyboardInterrupt:
+        printing.notice("Stopped. Every finished epoch is kept, and the same command resumes.")
+        raise
+    if int(os.environ.get("RANK", 0)) == 0:
+        printing.diagnosis(diagnose(run))
+        printing.say(f"\nCheckpoints: {run.path / 'best.pt'} and last.pt")
+        printing.suggest("view", run.path)
+
+
+def demo(
+    out: Annotated[Path | None, Option(help="Where its images and runs go. By default under runs/.")] = None,
+    epochs: int = 40,
+    viewer: Annotated[bool, Option(help="Follow the training in the viewer, and keep that open.")] = True,
+    port: int | None = None,
+) -> None:
+    """Train a small ViT and a small ResNet on generated defects, offline, with the viewer following."""
+    from attnscope import defects
+    from attnscope.cli import printing
+    from attnscope.errors import RunError
+    from attnscope.store.folder import default_place
+    from attnscope.viewer import launch
+
+    out = out or default_place("demo")
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise RunError(f"{out} is not empty. Choose another folder.")
+    printing.notice(f"Drawing synthetic defects into {out / 'data'}")
+    for split, per_class, seed in (("train", 50, 1), ("val", 50, 2)):
+        defects.write(out / "data/images" / split, out / "data/masks" / split, per_class, 64, seed)
+    with ExitStack() as undo:
+        server = undo.enter_context(launch.serving(out, port=port)) if viewer else None
+        from attnscope.comparison import compare
+        from attnscope.diagnosis import diagnose
+        from attnscope.training.loop import train as run_training
+
+        runs = []
+        for model in ("vit-mini", "resnet-mini"):
+            printing.notice(f"\nTraining {model}")
+            runs.append(run_training(out / "data", model, out / model, epochs, augment="none", progress=True))
+        for run in runs:
+            printing.say(f"\n{run.path.name}: {diagnose(run).summary}")
+        printing.comparison(compare(*runs))
+        if server:
+            printing.notice("\nThe viewer stays open. Ctrl-C ends it.")
+            server.wait()
+        printing.suggest("view", out)

@@ -1,0 +1,168 @@
+"""One forward pass over a batch, keeping what the chosen methods need."""
+
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from attnscope.engine import outputs
+from attnscope.engine.plan import Plan, Spot
+from attnscope.engine.reduce import Reduction, Weights
+from attnscope.engine.tap import Fused, Tap, Written
+from attnscope.errors import ModelError
+
+# Matrices are worked in pieces of this many values: what a processor's cache holds, or plenty for a GPU.
+CPU_PIECE, GPU_PIECE = 1 << 19, 1 << 27
+NEEDS_GRAPH = {"attention_gradient", "features", "blocks"}
+
+
+def replace_output(module: nn.Module, call: int, change: Callable[[Tensor], Tensor]) -> Any:
+    """A hook, to be used as a context, that passes a module's first output through `change`."""
+    calls = count()
+
+    def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
+        if next(calls) != call:
+            return None
+        return change(output) if isinstance(output, Tensor) else type(output)([change(output[0]), *output[1:]])
+
+    return module.register_forward_hook(hook)
+
+
+def block_names(plan: Plan) -> list[str]:
+    """For each attention layer, the largest module that holds no other."""
+    paths = [site.module.split(".") for site in plan.sites]
+
+    def block(path: list[str]) -> str:
+        alone = (n for n in range(1, len(path) + 1) if sum(other[:n] == path[:n] for other in paths) == 1)
+        return ".".join(path[: next(alone, 0) if len(paths) > 1 else len(path) - 1])
+
+    return [block(path) for path in paths]
+
+
+class Pass:
+    """`needs` may hold "metrics", "full", "head_means", "attention_gradient", "features" and "blocks"."""
+
+    def __init__(self, model: nn.Module, plan: Plan, weights: list[Weights | None], needs: Collection[str]) -> None:
+        self.model, self.plan, self.weights, self.needs = model, plan, weights, needs
+        self.arrays: dict[str, Tensor] = {}
+        self.head_means: list[Tensor] = []
+        self.attention: list[tuple[Tensor, Callable[[Tensor], Tensor]]] = []
+        """Each layer's matrix in the graph, and what brings it to [..., query, key]."""
+        self.block_outputs: list[Tensor] = []
+        self.block_means: list[Tensor] = []
+        self._sites = iter(zip(plan.sites, weights, strict=True))
+
+    def sides(self, images: Tensor) -> Tensor:
+        """Class scores as [1 + blocks, image, class]. One logit gives two classes, the first its opposite."""
+        self.images = images
+        with Tap(self, torch.is_grad_enabled()) as tap:
+            output = outputs.call(self.model, images)
+        if next(self._sites, None):
+            raise ModelError("The model runs different layers on different images, which cannot be captured.")
+        if self.plan.logits is None:
+            return torch.zeros(0)
+        logits = tap.unsquashed(outputs.tensors(output)[self.plan.logits])
+        logits = logits.reshape(-1, len(images), self.plan.classes).float()
+        self.logits = logits[0].detach()
+        return torch.cat([-logits, logits], 2) if self.plan.classes == 1 else logits
+
+    def run(self, images: Tensor, targets: Tensor | None = None) -> "Pass":
+        with ExitStack() as undo, torch.set_grad_enabled(bool(NEEDS_GRAPH & set(self.needs))):
+            if "features" in self.needs:
+                undo.enter_context(self.at_spot(self._keep_features))
+            for name in block_names(self.plan) if "blocks" in self.needs else ():
+                undo.enter_context(replace_output(self.model.get_submodule(name), 0, self._keep_block))
+            sides = self.sides(images)
+            if self.plan.logits is not None:
+                self.targets = sides[0].argmax(1) if targets is None else targets.to(sides.device)
+                scores = sides.gather(2, self.targets.expand(len(sides), -1)[..., None])
+                self.score, self.block_score = scores[0].sum(), scores[1:].sum()
+        return self
+
+    @property
+    def spot(self) -> Spot:
+        assert self.plan.spot is not None
+        return self.plan.spot
+
+    def at_spot(self, change: Callable[[Tensor], Tensor]) -> Any:
+        return replace_output(self.model.get_submodule(self.spot.module), self.spot.call, change)
+
+    def _keep_features(self, features: Tensor) -> Tensor:
+        # Weights are frozen, so the graph starts here. The copy is for in-place operations further on.
+        self.features = features if features.requires_grad else features.detach().requires_grad_()
+        return self.features.clone()
+
+    def _keep_block(self, tokens: Tensor) -> Tensor:
+        """After the last block, send each block's mean token through the model's own head as extra images."""
+        self.block_outputs.append(tokens.mean(1))
+        if len(self.block_outputs) < len(self.plan.sites):
+            return tokens
+        self.block_means = [mean.detach().requires_grad_() for mean in self.block_outputs]
+        return torch.cat([tokens, *(mean[:, None].expand_as(tokens) for mean in self.block_means)])
+
+    def _next(self, shape: torch.Size) -> tuple[str, Reduction | None]:
+        site, weights = next(self._sites, (None, None))
+        if site and (not weights or not {"metrics", "head_means", "attention_gradient"} & set(self.needs)):
+            return site.name, None
+        if not site or not weights or (shape[:-2].numel(), *shape[-2:]) != (
+            len(self.images) * weights.layout.groups.order.numel(),
+            weights.query_slots.shape[1],
+            weights.key_slots.shape[1],
+        ):  # fmt: skip
+            raise ModelError("The model's attention changes shape from batch to batch, which cannot be captured.")
+        wanted = (need in self.needs for need in ("metrics", "head_means", "full"))
+        return site.name, Reduction(weights, len(self.images), *wanted)
+
+    def _finish(self, name: str, reduction: Reduction) -> None:
+        self.arrays |= {f"layers/{name}/{key}": value for key, value in reduction.arrays().items()}
+        if "head_means" in self.needs:
+            self.head_means.append(reduction.head_mean())
+
+    def _pieces(self, shape: torch.Size) -> list[slice]:
+        step = max((CPU_PIECE if self.images.is_cpu else GPU_PIECE) // shape[-2:].numel(), 1)
+        return [slice(start, start + step) for start in range(0, shape[:-2].numel(), step)]
+
+    def fused(self, call: Fused, run: Callable[[], Tensor]) -> Tensor:
+        shape = call.shape
+        name, reduction = self._next(shape)
+        if not reduction:
+            return run()
+        in_graph, bias = "attention_gradient" in self.needs, call.bias()
+        scale = call.query.shape[-1] ** -0.5 if call.scale is None else call.scale
+        results = []
+        with torch.autocast(self.images.device.type, enabled=False):
+            query, key, value = (call.spread(x).flatten(0, -3).float() for x in (call.query, call.key, call.value))
+            query = query * scale
+            groups = torch.arange(len(query), device=query.device)
+            for piece in [slice(None)] if in_graph else self._pieces(shape):
+                scores = query[piece] @ key[piece].mT
+                if bias is not None:
+                    scores += bias[torch.unravel_index(groups[piece], shape[:-2])]
+                attention = scores.softmax(2)
+                reduction.add(attention.detach(), scores.detach())
+                if in_graph:
+                    self.attention.append((attention.requires_grad_(), partial(torch.reshape, shape=shape)))
+                results.append(attention @ value[piece])
+            self._finish(name, reduction)
+        result = torch.cat(results).unflatten(0, shape[:-2]).to(call.value.dtype)
+        # The fused kernel's memory order, which some models rely on when they call view.
+        is_fused_order = result.ndim == 4 and result.shape == call.query.shape
+        return result.transpose(1, 2).contiguous().transpose(1, 2) if is_fused_order else result
+
+    def written(self, call: Written, run: Callable[[], Tensor]) -> Tensor:
+        attention = call.arrange(call.weights.detach())
+        name, reduction = self._next(attention.shape)
+        if reduction:
+            is_aligned = call.scores.shape[:-2].numel() == attention.shape[:-2].numel()
+            flat, scores = attention.flatten(0, -3), call.scores.detach().flatten(0, -3)
+            with torch.autocast(self.images.device.type, enabled=False):
+                for piece in self._pieces(attention.shape):
+                    reduction.add(flat[piece].float(), scores[piece] if is_aligned else None)
+                self._finish(name, reduction)
+            if "attention_gradient" in self.needs:
+                self.attention.append((call.weights.requires_grad_(), call.arrange))
+        return run()

@@ -1,0 +1,90 @@
+"""Borrowing the user's model, and giving back everything as it was found."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from attnscope.errors import ModelError
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The module inside DataParallel, DDP and torch.compile. Of an image-and-text model, the image tower."""
+    while True:
+        if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.module
+        elif "_orig_mod" in model._modules:
+            model = model.get_submodule("_orig_mod")
+        elif {"vision_model", "text_model"} <= model._modules.keys():
+            model = model.get_submodule("vision_model")
+        else:
+            break
+    for module in model.modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise ModelError("TorchScript hides a model's layers. Pass the nn.Module that it was made from.")
+        if any(kind.__name__ in ("FullyShardedDataParallel", "FSDPModule") for kind in type(module).__mro__):
+            raise ModelError("This model is sharded by FSDP. Save its full state dict and capture that file.")
+    return model
+
+
+def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
+    first = next((p for p in model.parameters() if p.is_floating_point()), torch.zeros(0))
+    return first.device, first.dtype
+
+
+@contextmanager
+def own_randomness(device: torch.device | None = None) -> Iterator[None]:
+    """Inside, Python, NumPy and torch draw from a fixed seed. Afterwards they go on as if nothing was drawn."""
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if device is not None and device.type != "cpu":
+            backend = torch.get_device_module(device)
+            undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        random.seed(0)
+        np.random.seed(0)
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+def _restore(state: dict[str, Any], saved: dict[str, Any], contents: dict[str, dict[Any, Any]]) -> None:
+    for name in state.keys() - saved.keys():
+        del state[name]
+    state.update(saved)
+    for name, items in contents.items():
+        if items or saved[name]:
+            saved[name].clear()
+            saved[name].update(items)
+
+
+@contextmanager
+def borrowed(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode with frozen weights, whatever the caller's modes are."""
+    device, _ = placement(model)
+    with ExitStack() as undo:
+        undo.enter_context(own_randomness(device))
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.autocast(device.type, enabled=False))
+        if "torch._dynamo" in sys.modules:
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        for module in model.modules():
+            # Models cache things in evaluation mode, which would be stale after the next optimiser step.
+            state = vars(module)
+            contents = {name: dict(value) for name, value in state.items() if type(value) is dict}
+            undo.callback(_restore, state, dict(state), contents)
+            state["training"] = False  # not eval(), which some modules use to merge weights
+            if state.get("grad_checkpointing") is True:
+                state["grad_checkpointing"] = False
+            if "_original_forward" in state:  # accelerate wraps forward in autocast
+                state["forward"] = state["_original_forward"]
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                undo.callback(parameter.requires_grad_, True)
+                parameter.requires_grad_(False)
+        yield

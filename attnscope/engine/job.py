@@ -1,0 +1,179 @@
+"""Taking a source of images through an engine. Captures, the Recorder and training all come this way."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import attnscope
+from attnscope.engine import faithfulness, views
+from attnscope.engine.runner import Engine
+from attnscope.engine.sources import Item, Source
+from attnscope.errors import InputError, ModelError, some
+from attnscope.images import sampling
+from attnscope.metrics import table
+from attnscope.records import Arrays, under
+
+SUBSAMPLE = 64
+Target = int | str | Sequence[int] | Tensor | np.ndarray | None
+
+
+@dataclass
+class Job:
+    engine: Engine
+    classes: list[str]
+    labels: dict[str, int]
+    """The output that each of the user's class names stands for."""
+    target: Target = None
+    views: int = 0
+    """How many images of a split get the extra passes for view stability."""
+    faithfulness: bool = False
+    tick: Callable[[int], None] = field(default=lambda images: None)
+
+    def __post_init__(self) -> None:
+        if self.engine.plan.logits is None and (self.target is not None or self.faithfulness):
+            raise ModelError("A target or a faithfulness score needs a model with a classification head.")
+        if isinstance(self.target, str) and (self.target != "label" or "label" in self.classes):
+            names = {name.casefold(): n for n, name in enumerate(self.classes)}
+            names |= {name.casefold(): n for name, n in self.labels.items()}
+            if self.target.casefold() not in names and not self.target.isdecimal():
+                raise InputError(f"There is no class '{self.target}'. Give a number, or one of {some(list(names))}.")
+            self.target = names[key] if (key := self.target.casefold()) in names else int(key)
+
+    @property
+    def outputs(self) -> int:
+        return max(self.engine.plan.classes, 2)
+
+    def info(self) -> dict[str, Any]:
+        engine = self.engine
+        return {
+            "classes": self.classes,
+            "layers": {
+                name: {
+                    "heads": layout.groups.order.shape[1],
+                    "windows": layout.groups.order.shape[0],
+                    "query_prefix": layout.queries.prefix,
+                    "query_grid": layout.queries.grid,
+                    "key_prefix": layout.keys.prefix,
+                    "key_grid": layout.keys.grid,
+                }
+                for name, layout in engine.plan.layers.items()
+            },
+            "gradcam_layer": engine.plan.spot and engine.plan.spot.module,
+            "images_mix": engine.plan.images_mix,
+            "notes": engine.notes,
+            "parameters": sum(parameter.numel() for parameter in engine.model.parameters()),
+            "precision": engine.precision if engine.dtype == torch.float32 else str(engine.dtype).split(".")[1],
+            "device": str(engine.device),
+            "fast_path": engine.is_fast,
+            "versions": {"attnscope": attnscope.__version__, "torch": str(torch.__version__)},
+        }
+
+    def _label(self, item: Item) -> int:
+        label = self.labels.get(item.group, -1 if self.labels else item.label)
+        return label if label < self.outputs else -1
+
+    def _targets(self, source: Source, positions: list[int], items: list[Item]) -> Tensor | None:
+        if self.target is None:
+            return None
+        if isinstance(self.target, str):
+            chosen = torch.tensor([self._label(item) for item in items])
+            if (chosen < 0).any():
+                raise InputError("The target 'label' needs a class, known to the model, for every image.")
+            return chosen
+        given = torch.as_tensor(self.target).cpu().long()
+        if given.ndim and given.shape != (source.count,):
+            raise InputError(f"There are {source.count} images and {given.numel()} targets.")
+        if given.min() < 0 or given.max() >= self.outputs:
+            raise InputError(f"A target must be a class from 0 to {self.outputs - 1}.")
+        return given.expand(source.count)[positions]
+
+    def _batches(
+        self, source: Source, indices: Sequence[int], skipped: dict[str, str]
+    ) -> Iterator[tuple[list[int], list[Item]]]:
+        positions: list[int] = []
+        items: list[Item] = []
+        for index, item in source.stream(indices, max(2 * self.engine.batch_size, 32)):
+            if isinstance(item, InputError):
+                if not source.entries:
+                    raise InputError(f"{source.name(index).capitalize()} cannot be used: {item}.")
+                skipped[source.name(index)] = str(item)
+                self.tick(1)
+                continue
+            if item.values.shape != self.engine.shape:
+                sizes = f"{list(item.values.shape)} where the first is {list(self.engine.shape)}"
+                raise InputError(f"{source.name(index)} has shape {sizes}. Resize them alike.")
+            positions.append(index)
+            items.append(item)
+            if len(items) >= self.engine.batch_size:
+                yield positions, items
+                positions, items = [], []
+        if items:
+            yield positions, items
+
+    def _stack(self, items: list[Item]) -> Tensor:
+        batch = torch.empty(len(items), *self.engine.shape, pin_memory=self.engine.device.type == "cuda")
+        return torch.stack([item.values for item in items], out=batch)
+
+    def shard(self, source: Source, indices: Sequence[int]) -> tuple[Arrays, dict[str, str]]:
+        """Everything about some images that does not depend on the others, and the files that were skipped."""
+        skipped: dict[str, str] = {}
+        parts: list[Arrays] = []
+        pending: list[Callable[[], Arrays]] = []
+
+        def collect() -> None:
+            found = pending.pop(0)()
+            part = parts[len(parts) - len(pending) - 1]
+            part |= found
+            self.tick(len(part["labels"]))
+
+        for positions, items in self._batches(source, indices, skipped):
+            pending.append(self.engine.start(self._stack(items), self._targets(source, positions, items)))
+            parts.append(
+                {
+                    "positions": np.array(positions),
+                    "labels": np.array([self._label(item) for item in items], np.int32),
+                    "files": np.array([os.fsencode(item.file) for item in items]),
+                    "groups": np.array([os.fsencode(item.group) for item in items]),
+                    "pictures": np.array([item.picture for item in items]),
+                    "signatures": np.stack([item.signature for item in items]),
+                }
+                | ({"masks": np.array([item.mask for item in items])} if source.has_masks else {})
+            )
+            if len(pending) > 1:  # one batch behind, so that the device works while the next is prepared
+                collect()
+        if not pending:
+            return {}, skipped
+        collect()
+        arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+        return arrays | table.per_image(arrays, list(self.engine.plan.layers)), skipped
+
+    def extra_passes(self, images: int) -> int:
+        """How many more images `finish` will send through the model."""
+        scored = min(images, SUBSAMPLE) * (len(self.engine.methods) + 1) * faithfulness.PASSES * self.faithfulness
+        return (min(images, self.views) * views.VIEWS + scored) * bool(self.engine.methods)
+
+    def finish(self, source: Source, arrays: Arrays) -> Arrays:
+        """What needs a whole split: neighbours, and the extra passes on a fixed subsample."""
+        found = table.across_images(arrays)
+        for count, is_views in ((self.views, True), (SUBSAMPLE * self.faithfulness, False)):
+            if not count or not self.engine.methods:
+                continue
+            rows = sampling.balanced(arrays["groups"], count)
+            images = torch.stack([source.item(int(position)).values for position in arrays["positions"][rows]])
+            maps = {method: heat[rows] for method, heat in under(arrays, "maps").items()}
+            targets = torch.as_tensor(arrays["targets"][rows]) if "targets" in arrays else None
+            if is_views:
+                scores = views.view_stability(self.engine, images, maps, targets)
+                self.tick(len(rows) * views.VIEWS)
+            else:
+                assert targets is not None
+                scores = faithfulness.faithfulness(self.engine, images, maps, targets, self.tick)
+            for name, values in scores.items():
+                found[f"metrics/{name}"] = np.full(len(arrays["labels"]), np.nan, np.float32)
+                found[f"metrics/{name}"][rows] = values
+        return found

@@ -1,0 +1,220 @@
+"""Which part of which image each value in a forward pass stands for.
+
+Every tensor that depends on the input gets a shadow of integer codes, each naming a box of pixels. Operations
+that only move values are applied to the shadow too, so windows, shifts and prefix tokens need no special case.
+An operation with no rule gives UNKNOWN, and an unknown layout is refused, never guessed.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.weak import WeakIdKeyDictionary
+
+# A box is (last - first) << 31 | first, for the raster indices of its corners. So the smaller of two codes is
+# the finer box, and every box wins over the marks below except BLOCKED.
+BLOCKED = -1
+"""An attention score that a mask rules out."""
+UNKNOWN = 1 << 61
+PAD = UNKNOWN + 1
+NONE = UNKNOWN + 2
+"""Does not come from a place in the image: a weight, or a class token."""
+MASKED_BELOW = -50.0
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+MOVES = _names(
+    "cat stack roll flip repeat index index_select gather pixel_shuffle pixel_unshuffle channel_shuffle "
+    "reflection_pad2d replication_pad2d slice_scatter select_scatter _unsafe_index"
+)
+KEEPS = _names(
+    "_to_copy clone native_layer_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
+    "cudnn_batch_norm miopen_batch_norm native_group_norm _fused_rms_norm _softmax _safe_softmax _log_softmax "
+    "_prelu_kernel hardswish hardsigmoid hardtanh leaky_relu elu celu mish softplus log_sigmoid_forward gelu silu "
+    "rrelu_with_noise threshold native_dropout"
+)
+REDUCES = _names("sum mean amax amin max min var std var_mean std_mean linalg_vector_norm norm logsumexp prod")
+PRODUCTS = _names("mm bmm addmm baddbmm")
+
+
+def is_box(codes: Tensor) -> Tensor:
+    return (codes >= 0) & (codes < UNKNOWN)
+
+
+def corners(codes: Tensor) -> tuple[Tensor, Tensor]:
+    first = codes & ((1 << 31) - 1)
+    return first, first + (codes >> 31)
+
+
+def _box(first: Tensor, last: Tensor) -> Tensor:
+    return (last - first) << 31 | first
+
+
+def union(codes: Tensor, dims: list[int]) -> Tensor:
+    """The box around all boxes along `dims`, which are kept with size 1."""
+    least = codes.amin(dims, keepdim=True)
+    if torch.equal(least, codes.amax(dims, keepdim=True)):
+        return least
+    boxes, (first, last) = is_box(codes), corners(codes)
+    first, last = first.where(boxes, 1 << 30).amin(dims, keepdim=True), last.where(boxes, -1).amax(dims, keepdim=True)
+    marks = codes.where(codes >= UNKNOWN, NONE).amin(dims, keepdim=True)
+    return _box(first, last).where((last >= 0) & (marks != UNKNOWN), marks)
+
+
+def _varies(codes: Tensor, dim: int) -> bool:
+    return not torch.equal(codes.amin(dim), codes.amax(dim))
+
+
+class Provenance(TorchDispatchMode):
+    def __init__(self, images: Tensor) -> None:
+        super().__init__()
+        self.size = (images.shape[2], images.shape[3])
+        self.paused = False
+        # By storage, so that views need no work and writes through a view are seen.
+        self._shadows = WeakIdKeyDictionary()
+        self._depths = WeakIdKeyDictionary()
+        self.assign(images, torch.arange(images[:, 0].numel()).view(len(images), 1, *self.size), 0)
+
+    def follows(self, tensor: Any) -> bool:
+        return isinstance(tensor, Tensor) and tensor.untyped_storage() in self._shadows
+
+    def codes(self, tensor: Tensor) -> Tensor:
+        if not self.follows(tensor):
+            return torch.tensor(NONE).expand(tensor.shape)
+        shadow = self._shadows[tensor.untyped_storage()]
+        return shadow.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    def depth(self, *tensors: Tensor) -> int:
+        """The most attention layers on any path from the images to `tensors`."""
+        return max(self._depths.get(tensor.untyped_storage(), 0) for tensor in tensors)
+
+    def deepen(self, tensor: Tensor, depth: int) -> None:
+        self._depths[tensor.untyped_storage()] = depth
+
+    def assign(self, tensor: Tensor, codes: Tensor, depth: int) -> None:
+        storage = tensor.untyped_storage()
+        count = storage.nbytes() // tensor.element_size()
+        if codes._base is not None and codes._base.shape == (count,) == (tensor.numel(),) and (
+            (codes.shape, codes.stride(), codes.storage_offset()) == (tensor.shape, tensor.stride(), 0)
+        ):  # fmt: skip
+            shadow = codes._base  # Shadows are never written to again, so they can be shared.
+        else:
+            if tensor.numel() == count:
+                shadow = torch.empty(count, dtype=torch.int64)
+            else:
+                shadow = self._shadows[storage].clone() if storage in self._shadows else torch.full((count,), NONE)
+            shadow.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).copy_(codes)
+        self._shadows[storage], self._depths[storage] = shadow, depth
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        inputs = [] if self.paused else [x for x in tree_leaves((args, kwargs)) if self.follows(x)]
+        name = func.overloadpacket.__name__.removesuffix("_")
+        if not inputs or name.startswith("new_") or name.endswith("_like") or torch.Tag.inplace_view in func.tags:
+            return result
+        storages = [tensor.untyped_storage() for tensor in inputs]
+        outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor) and x.numel()]
+        if not func._schema.is_mutable:
+            outputs = [x for x in outputs if not any(x.untyped_storage() is storage for storage in storages)]
+        with torch._C.DisableTorchFunction():
+            for output in outputs[:1] if name in KEEPS else outputs:
+                try:
+                    codes = self._rule(name, func, args, kwargs, output).expand(output.shape)
+                except (RuntimeError, IndexError, TypeError, AttributeError):  # a form that its rule does not know
+                    codes = torch.tensor(UNKNOWN)
+                self.assign(output, codes, self.depth(*inputs))
+        return result
+
+    def _rule(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], output: Tensor) -> Tensor:
+        if name in KEEPS:
+            return self.codes(args[0])
+        if name == "copy":
+            return self.codes(args[1])
+        if name == "constant_pad_nd":
+            return func(self.codes(args[0]) - PAD, args[1], 0) + PAD
+        if name == "im2col":  # only defined for floats, so it moves positions
+            codes = self.codes(args[0])
+            places = func(torch.arange(1, codes.numel() + 1, dtype=torch.float64).view(codes.shape), *args[1:])
+            return torch.cat([torch.tensor([PAD]), codes.flatten()])[places.long()]
+        if name in MOVES:
+            return self._moved(func, args, kwargs)
+        if name == "masked_fill" and not self.follows(args[1]) and args[2] <= MASKED_BELOW:
+            return self.codes(args[0]).masked_fill(args[1].cpu(), BLOCKED)
+        if torch.Tag.pointwise in func.tags or name in ("masked_fill", "where", "floor_divide"):
+            return self._finest(name, [x for x in args if isinstance(x, Tensor)])
+        if name in REDUCES:
+            given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+            dims = given.get("dim")
+            dims = [dims] if isinstance(dims, int) else dims or list(range(args[0].ndim))
+            return union(self.codes(args[0]), dims).reshape(output.shape)
+        if name in PRODUCTS:
+            return self._product(*args[-2:])
+        if "convolution" in name or "pool" in name or name.startswith(("upsample", "_upsample")):
+            return self._resized(union(self.codes(args[0]), [1]), output.shape[2:])
+        return torch.tensor(UNKNOWN)
+
+    def _moved(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        def stand_in(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            if value.is_floating_point():
+                return self.codes(value)
+            if self.follows(value):
+                raise IndexError("which token goes where depends on the image")
+            return value.cpu()
+
+        return func(*tree_map(stand_in, args), **tree_map(stand_in, kwargs))
+
+    def _finest(self, name: str, operands: list[Tensor]) -> Tensor:
+        codes, *others = (self.codes(x) for x in operands if self.follows(x))
+        for other in others:
+            codes = torch.minimum(codes, other)
+        for constant in operands if name == "add" else ():
+            if not self.follows(constant) and constant.ndim >= 2 and constant.min() <= MASKED_BELOW:
+                codes = codes.where(constant.cpu() > MASKED_BELOW, BLOCKED)
+        return codes
+
+    def _product(self, left: Tensor, right: Tensor) -> Tensor:
+        if not self.follows(right):
+            return union(self.codes(left), [-1])
+        rows, columns = union(self.codes(left), [-1]), union(self.codes(right), [-2])
+        if _varies(rows, -2):  # in a product of queries and keys, a row belongs to its query
+            return rows
+        return columns if _varies(columns, -1) else torch.minimum(rows, columns)
+
+    def _resized(self, codes: Tensor, size: torch.Size) -> Tensor:
+        """A new grid divides the old one's area evenly, so equal grids get equal codes on every branch."""
+        if codes.shape[2:] == size:
+            return codes
+        if codes.ndim == 4:
+            filled = codes != PAD
+            codes = codes[:, :, filled.any(3).any(0)[0]][..., filled.any(2).any(0)[0]]
+        if codes.shape[2:] == size:
+            return codes
+        whole = union(codes, list(range(2, codes.ndim)))
+        if size.numel() == 1:
+            return whole
+        if codes.ndim != 4 or not is_box(codes).all():
+            return torch.tensor(UNKNOWN)
+        width, start = self.size[1], corners(codes)[0]
+        y, x = start // width, start % width
+        if _varies(y, 3) or _varies(x, 2):
+            is_transposed = not (_varies(y, 2) or _varies(x, 3))
+            return self._resized(codes.mT, size[::-1]).mT if is_transposed else torch.tensor(UNKNOWN)
+        if (y.diff(dim=2) < 0).any() or (x.diff(dim=3) < 0).any():
+            return torch.tensor(UNKNOWN)
+        first, last = corners(whole)
+
+        def edges(low: Tensor, high: Tensor, steps: Tensor, count: int) -> tuple[Tensor, Tensor]:
+            begin = low + steps * (high - low + 1) // count
+            return begin, torch.maximum(begin, low + (steps + 1) * (high - low + 1) // count - 1)
+
+        top, bottom = edges(first // width, last // width, torch.arange(size[0])[:, None], size[0])
+        left, right = edges(first % width, last % width, torch.arange(size[1]), size[1])
+        return _box(top * width + left, bottom * width + right)

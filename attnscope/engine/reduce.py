@@ -1,0 +1,147 @@
+"""Turning one layer's attention into its maps and metrics while the matrices are on the device."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.engine.layout import Layout, Tokens
+from attnscope.metrics.entropy import entropy
+
+
+def reader(queries: Tokens, class_token: bool) -> Tensor:
+    """[window, query], summing to 1: the class token, or else every query alike."""
+    if queries.grid:
+        chosen = queries.slots == 0 if queries.prefix and class_token else queries.on_grid
+    else:
+        chosen = queries.slots < queries.count
+    return chosen / chosen.sum()
+
+
+def _blocks(allowed: Tensor) -> Tensor:
+    """[window, block, query]. A mask that cuts a window into parts makes each part a window of its own."""
+    first_key = allowed.byte().argmax(2)
+    block = torch.stack([row.unique(return_inverse=True)[1] for row in first_key])
+    members = F.one_hot(block).mT.float()
+    if not torch.equal(members.mT @ (members @ allowed.float()) > 0, allowed):
+        return torch.ones_like(members[:, :1])
+    return members
+
+
+class Weights:
+    """Everything about a layout that the reduction needs, worked out once and kept on the device."""
+
+    def __init__(self, layout: Layout, class_token: bool, device: torch.device) -> None:
+        self.layout, queries, keys = layout, layout.queries, layout.keys
+        real = (queries.slots < queries.count).float()
+        if layout.allowed is None:
+            members, row_keys = real[:, None], torch.full_like(real, keys.slots.shape[1])
+            block_keys = row_keys[:, :1]
+        else:
+            members, row_keys = _blocks(layout.allowed) * real[:, None], layout.allowed.sum(2).float()
+            block_keys = (members @ layout.allowed.float() > 0).sum(2).float()
+        sizes = members.sum(2)
+        on_grid = queries.on_grid.float()
+        rows = [members / sizes[..., None].clamp(min=1), reader(queries, class_token)[:, None], on_grid[:, None]]
+        distances = torch.cdist(queries.centres(), keys.centres(), compute_mode="donot_use_mm_for_euclid_dist")
+
+        self.query_share = (real / real.sum()).to(device)
+        self.row_scale = (1 / row_keys.clamp(min=2).log()).to(device)
+        self.block_share = (sizes / sizes.sum()).to(device)
+        self.block_scale = (1 / block_keys.clamp(min=2).log()).to(device)
+        self.rows = torch.cat(rows, 1).to(device)
+        self.is_prefix = (keys.slots < keys.prefix).float().to(device)
+        self.on_grid = keys.on_grid.float().to(device)
+        self.distances = (distances * on_grid[..., None] * keys.on_grid[:, None]).flatten(1).to(device)
+        self.query_slots, self.key_slots = queries.slots.to(device), keys.slots.to(device)
+        self._indices: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def indices(self, batch: int) -> tuple[Tensor, Tensor]:
+        """The group of each [image, window, head], and image * windows + window for each group."""
+        if batch not in self._indices:
+            groups = self.layout.groups.index(batch)
+            homes = groups.flatten().argsort() // groups.shape[2]
+            self._indices[batch] = groups.to(self.rows.device), homes.to(self.rows.device)
+        return self._indices[batch]
+
+    def to_slots(self, values: Tensor) -> Tensor:
+        """[..., window, key] summed into [..., slot]."""
+        slots = values.new_zeros(*values.shape[:-2], self.layout.keys.count + 1)
+        return slots.index_add_(-1, self.key_slots.flatten(), values.flatten(-2))[..., :-1]
+
+    def to_grid(self, slots: Tensor) -> Tensor:
+        keys = self.layout.keys
+        return slots[..., keys.prefix :].unflatten(-1, keys.grid)
+
+
+class Reduction:
+    """Takes a batch's matrices in pieces of [group, query, key], in order."""
+
+    def __init__(self, weights: Weights, batch: int, metrics: bool, head_mean: bool, full: bool) -> None:
+        self.weights, self._metrics = weights, metrics
+        self._groups, self._homes = weights.indices(batch)
+        self._done = 0
+        self._parts: list[tuple[Tensor, Tensor]] = []
+        self._pieces: list[Tensor] | None = [] if full else None
+        shape = (batch * len(weights.rows), weights.query_slots.shape[1], weights.key_slots.shape[1])
+        self._head_sum = weights.rows.new_zeros(shape) if head_mean else None
+
+    def add(self, attention: Tensor, scores: Tensor | None) -> None:
+        w, homes = self.weights, self._homes[self._done : self._done + len(attention)]
+        self._done += len(attention)
+        if self._head_sum is not None:
+            self._head_sum.index_add_(0, homes, attention)
+        if self._pieces is not None:
+            self._pieces.append(attention.cpu().clone())
+        if not self._metrics:
+            return
+        windows = homes % len(w.rows) if len(w.rows) > 1 else slice(None)
+        row_entropy = entropy(attention, torch) * w.query_share[windows]
+        mixed = w.rows[windows] @ attention
+        mean_rows, block_share = mixed[:, :-2], w.block_share[windows]
+        flat = attention.flatten(1)
+        sums = [
+            row_entropy.sum(1),
+            (row_entropy * w.row_scale[windows]).sum(1),
+            (block_share * (1 - entropy(mean_rows, torch) * w.block_scale[windows])).sum(1),
+            (block_share * (mean_rows * w.is_prefix[windows, None]).sum(2)).sum(1),
+            (block_share * mean_rows.amax(2)).sum(1),
+            flat @ w.distances[0] if len(w.rows) == 1 else (flat * w.distances[windows]).sum(1),
+            (mixed[:, -1] * w.on_grid[windows]).sum(1),
+            flat.new_full((len(flat),), torch.nan) if scores is None else scores.flatten(1).amax(1).float(),
+        ]
+        self._parts.append((torch.stack(sums, 1), mixed[:, -2]))
+
+    def head_mean(self) -> Tensor:
+        """[image, window, query, key]"""
+        assert self._head_sum is not None
+        return self._head_sum.unflatten(0, self._groups.shape[:2]) / self._groups.shape[2]
+
+    def arrays(self) -> dict[str, Tensor]:
+        w, found = self.weights, {}
+        if self._metrics:
+            sums, looks = (torch.cat(parts)[self._groups] for parts in zip(*self._parts, strict=True))
+            nats, scatter, collapse, prefix, sink, reach, mass, _ = sums.sum(1).unbind(-1)
+            found = {
+                "entropy": nats,
+                "scatter": scatter,
+                "collapse": collapse,
+                "selectivity": 1 - scatter - collapse,
+                "distance": reach / mass,
+                "prefix_share": prefix * torch.nan if w.layout.unmapped else prefix,
+                "sink": sink,
+                "max_logit": sums[..., -1].amax(1),
+            }
+            if not w.layout.unmapped:
+                found["maps"] = w.to_grid(w.to_slots(looks.transpose(1, 2)))
+        if self._pieces is not None:
+            found["attention"] = self._dense(torch.cat(self._pieces)[self._groups.cpu()].transpose(1, 2))
+        return found
+
+    def _dense(self, windows: Tensor) -> Tensor:
+        """[image, head, window, query, key] as one matrix over the whole image."""
+        queries, keys = self.weights.layout.queries, self.weights.layout.keys
+        places = queries.slots[:, :, None] * (keys.count + 1) + keys.slots[:, None]
+        repeats = torch.bincount(queries.slots.flatten())[queries.slots]
+        dense = windows.new_zeros(*windows.shape[:2], (queries.count + 1) * (keys.count + 1))
+        dense.index_add_(2, places.flatten(), (windows / repeats[..., None]).flatten(2))
+        return dense.unflatten(2, (queries.count + 1, -1))[..., :-1, :-1]

@@ -1,0 +1,29 @@
+"""Errors that a user can act on. Each message names the file, the cause and the way out."""
+
+
+class AttnscopeError(Exception):
+    """The base of every error that attnscope raises on purpose."""
+
+
+class InputError(AttnscopeError):
+    """Images, labels, masks or options cannot be used."""
+
+
+class ModelError(AttnscopeError):
+    """A model or checkpoint cannot be loaded, or cannot give what was asked for."""
+
+
+class RunError(AttnscopeError):
+    """A run folder cannot be read or written."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """A list for a message: 'a, b, c and 7 more'."""
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,58 @@
+"""Which images look alike, in a space that no model has a say in."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+SIDE = 32
+BLOCK = 20_000
+"""Neighbours are sought among this many consecutive images, which keeps the time linear past it."""
+NEAR_DUPLICATE = 0.7
+"""The correlation of fine detail from which two images count as shots of one thing."""
+
+
+def signature(image: Image.Image) -> np.ndarray:
+    return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX))
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    flat = values.reshape(len(values), -1)
+    flat -= flat.mean(1, keepdims=True)
+    flat /= np.sqrt(np.einsum("ic,ic->i", flat, flat))[:, None].clip(1e-6)
+    return flat
+
+
+def _detail(signatures: np.ndarray) -> np.ndarray:
+    """The soft sign of a high-pass. Lighting and a part's outline, which unrelated photos share, drop out."""
+    blur = np.exp(-0.5 * (np.subtract.outer(np.arange(SIDE), np.arange(SIDE)) / 1.5) ** 2).astype(np.float32)
+    blur /= blur.sum(1, keepdims=True)
+    values = np.asarray(signatures, np.float32)
+    fine = values - blur @ values @ blur.T
+    return _unit(np.tanh(fine / np.median(np.abs(fine), (1, 2), keepdims=True).clip(0.1)))
+
+
+def neighbours(signatures: Any) -> np.ndarray:
+    """[image]: the index of the most similar other image."""
+    count = len(signatures)
+    found = np.zeros(count, np.int64)
+    for block in np.array_split(np.arange(count), -(-count // BLOCK)):
+        small = signatures[block[0] : block[-1] + 1].reshape(-1, SIDE // 2, 2, SIDE // 2, 2)
+        vectors = _unit(small.sum((2, 4), np.float32))
+        for start in range(0, len(block), 256):
+            scores = vectors[start : start + 256] @ vectors.T
+            np.fill_diagonal(scores[:, start:], -2)
+            found[block[start : start + 256]] = block[scores.argmax(1)]
+    return found
+
+
+def near_duplicates(first: np.ndarray, second: np.ndarray, most: int = 8) -> np.ndarray:
+    """[pair, 2]: indices into `first` and `second`, at most `most` pairs for each of `first`."""
+    left, right = _detail(first), _detail(second)
+    pairs = []
+    for start in range(0, len(left), 256):
+        scores = left[start : start + 256] @ right.T
+        for row in np.flatnonzero(scores.max(1) >= NEAR_DUPLICATE):
+            close = np.flatnonzero(scores[row] >= NEAR_DUPLICATE)
+            pairs += [(start + row, other) for other in close[np.argsort(-scores[row, close])[:most]]]
+    return np.array(pairs, np.int64).reshape(-1, 2)

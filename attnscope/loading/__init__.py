@@ -1,0 +1,1 @@
+"""From a checkpoint, folder or name to a model with its classes and preprocessing."""

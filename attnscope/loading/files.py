@@ -1,0 +1,86 @@
+"""Opening checkpoint files without letting them run code, and writing our own."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch.utils._pytree import tree_leaves
+
+from attnscope.errors import ModelError, first_line
+from attnscope.images.preprocess import Preprocess
+from attnscope.store.files import replace
+
+FORMAT_VERSION = 1
+MAX_BYTES = 32 << 30
+# Some of timm's arguments name files to load, so a checkpoint may set only these.
+ARGUMENTS = {"num_classes", "in_chans", "img_size", "patch_size", "global_pool"}
+
+
+class Inert:
+    """Stands in for every class and function that a pickle names. It keeps its state and does nothing."""
+
+    state: Any = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+def _unpickle(path: Path) -> Any:
+    stand_ins: list[Any] = []
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                raise ValueError("it is TorchScript, which hides its layers; save the state dict instead")
+            if sum(member.file_size for member in archive.infolist()) > 4 * path.stat().st_size + (1 << 26):
+                raise ValueError("it would unpack to many times its size")
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        stand_ins = [(type("Inert", (Inert,), {}), name) for name in names]
+    with torch.serialization.safe_globals(stand_ins):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def read(path: Path) -> Any:
+    size = path.stat().st_size
+    if size > MAX_BYTES:
+        raise ModelError(f"{path} is past the limit of {MAX_BYTES >> 30} GiB for a checkpoint.")
+    try:
+        content = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickle(path)
+        sizes = [leaf.numel() for leaf in tree_leaves(content) if isinstance(leaf, torch.Tensor)]
+    except Exception as error:
+        is_refused = "weights_only" in str(error).lower().replace(" ", "_")
+        cause = "it is not a PyTorch file, or holds more than weights" if is_refused else first_line(error)
+        raise ModelError(f"{path} is not a checkpoint that can be opened: {cause}") from error
+    if max(sizes, default=0) > size + (1 << 20):
+        raise ModelError(f"{path} is damaged: it declares a tensor that is larger than the file.")
+    version = content.get("attnscope", 0) if isinstance(content, dict) else 0
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ModelError(f"{path} was written by a newer attnscope (format {version}). Upgrade attnscope.")
+    return content
+
+
+def save(
+    path: Path,
+    model: torch.nn.Module,
+    arch: str,
+    arguments: dict[str, Any],
+    classes: list[str],
+    preprocess: Preprocess,
+    **extra: Any,
+) -> None:
+    """A checkpoint that says what it is. `torch.load(path, weights_only=True)` opens it."""
+    content = {
+        "attnscope": FORMAT_VERSION,
+        "arch": arch,
+        "arguments": arguments,
+        "classes": classes,
+        "preprocess": preprocess.to_dict(),
+        "state_dict": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
+    }
+    torch.save(content | extra, buffer := io.BytesIO())
+    replace(path, lambda out: out.write(buffer.getbuffer()))

@@ -1,0 +1,1 @@
+"""Pure functions from arrays to arrays. Nothing here imports torch."""

@@ -1,0 +1,22 @@
+"""Numbers from a model's outputs."""
+
+import numpy as np
+
+
+def log_probabilities(logits: np.ndarray) -> np.ndarray:
+    """[image, class]. One logit stands for two classes."""
+    values = np.asarray(logits, np.float64)
+    if values.shape[1] == 1:
+        values = np.concatenate([np.zeros_like(values), values], 1)
+    with np.errstate(invalid="ignore"):
+        return values - np.logaddexp.reduce(values, 1, keepdims=True)
+
+
+def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean([correct[labels == label].mean() for label in np.unique(labels[labels >= 0])]))
+
+
+def macro_average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
+    from sklearn.metrics import average_precision_score  # slow to import, and seldom needed
+
+    return float(np.mean([average_precision_score(labels == n, scores[:, n]) for n in np.unique(labels)]))

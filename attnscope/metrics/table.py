@@ -1,0 +1,90 @@
+"""The per-image table. A new metric is added here, with its explanation."""
+
+import numpy as np
+
+from attnscope.images import pictures, similarity
+from attnscope.metrics import maps, outputs, stability
+from attnscope.metrics.intervals import finite_mean
+from attnscope.records import HEAD_METRICS, Arrays, Capture, under
+
+EXPLANATIONS = {
+    "correct": "Share of labelled images that the model gets right.",
+    "loss": "Plain cross-entropy in evaluation mode, with no smoothing or augmentation.",
+    "confidence": "Probability of the predicted class.",
+    "entropy": "How widely a query spreads its attention, in nats.",
+    "scatter": "1 means that every query looks everywhere.",
+    "collapse": "1 means that every query looks at the same token.",
+    "selectivity": "1 means that each query looks at a place of its own.",
+    "distance": "How far attention reaches, as a share of the image's side.",
+    "prefix_share": "Attention that goes to class and register tokens.",
+    "sink": "Attention that goes to the one most-attended token.",
+    "max_logit": "The largest score before the softmax.",
+    "spread": "Entropy of the map: 1 is flat, 0 is one cell.",
+    "concentration": "Share of the map in its strongest tenth of the image; a flat map has 0.1.",
+    "border": "Share of the map on the outermost cells, as a multiple of a flat map's.",
+    "empty": "Share of maps with no positive part. They are left out of other means.",
+    "view_stability": "1 means the same map after a flip, shift, brightening or noise; 0 is chance.",
+    "neighbour_stability": "1 means the same map on the most similar other image; 0 is chance.",
+    "mask_share": "Share of the map on the mask. The rest is on the background.",
+    "mask_peak": "How often the map's peak is on the mask.",
+    "mask_area": "The mask's share of the image: what a map scores by chance.",
+    "deletion": "Mean probability as the strongest cells are removed first; lower is better.",
+    "insertion": "Mean probability as the strongest cells are put back first; higher is better.",
+}
+
+
+def explain(metric: str) -> str:
+    """Metrics of a map are named METHOD.METRIC."""
+    return EXPLANATIONS.get(metric.rpartition(".")[2], "")
+
+
+def title(metric: str) -> str:
+    method, _, name = metric.rpartition(".")
+    words = "accuracy" if name == "correct" else name.replace("_", " ")
+    return words.capitalize() + (f" ({method})" if method else "")
+
+
+def headline(capture: Capture) -> list[str]:
+    """The few metrics that a summary shows, of those that have a value."""
+    of_maps = ("concentration", "view_stability", "neighbour_stability", "mask_share", "mask_peak")
+    names = ["correct", "confidence", "scatter", "collapse", "selectivity", "distance"]
+    names += [f"{method}.{name}" for name in of_maps for method in capture.maps]
+    names += [f"{method}.mask_area" for method in list(capture.maps)[:1]]
+    names += [f"{method}.empty" for method in capture.maps if np.any(capture.metrics[f"{method}.empty"])]
+    return [name for name in names if np.isfinite(capture.metrics.get(name, np.nan)).any()]
+
+
+def per_image(arrays: Arrays, layers: list[str]) -> Arrays:
+    """What can be said of each image without the others."""
+    table, found = {}, {}
+    if "logits" in arrays:
+        chances = outputs.log_probabilities(arrays["logits"])
+        labels, found["predicted"] = arrays["labels"], chances.argmax(1).astype(np.int32)
+        table["correct"] = np.where(labels >= 0, (found["predicted"] == labels) & np.isfinite(chances.max(1)), np.nan)
+        table["loss"] = np.where(labels >= 0, -chances[np.arange(len(labels)), labels], np.nan)
+        table["confidence"] = np.exp(chances.max(1))
+    for name in HEAD_METRICS if layers else ():
+        heads = [arrays[f"layers/{layer}/{name}"] for layer in layers]
+        if name == "max_logit":
+            table[name] = np.fmax.reduce(np.concatenate(heads, 1), 1)
+        else:
+            table[name] = finite_mean(np.stack([values.mean(1) for values in heads]), 0)
+    masks = [pictures.decode(data) if data else None for data in arrays.get("masks", ())]
+    for method, heat in under(arrays, "maps").items():
+        table[f"{method}.empty"] = ~(heat.sum((1, 2)) > 0)
+        for measure in (maps.spread, maps.concentration, maps.border):
+            table[f"{method}.{measure.__name__}"] = measure(heat)
+        if masks:
+            scores = [maps.against_mask(h, m) if m else (np.nan,) * 3 for h, m in zip(heat, masks, strict=True)]
+            for name, values in zip(("mask_share", "mask_peak", "mask_area"), np.array(scores).T, strict=True):
+                table[f"{method}.{name}"] = values
+    return found | {f"metrics/{name}": values.astype(np.float32) for name, values in table.items()}
+
+
+def across_images(arrays: Arrays) -> Arrays:
+    """What needs the whole set: each image's neighbour, and how well their maps agree."""
+    found = {"neighbours": similarity.neighbours(arrays["signatures"])}
+    for method, heat in under(arrays, "maps").items():
+        values = stability.across_neighbours(np.asarray(heat), found["neighbours"])
+        found[f"metrics/{method}.neighbour_stability"] = values.astype(np.float32)
+    return found

@@ -1,0 +1,1 @@
+"""The run folder. The only package that imports h5py."""

@@ -1,0 +1,1 @@
+"""Recording a training run, in the user's loop or in ours."""

@@ -1,0 +1,70 @@
+"""The Recorder as a Lightning callback, for `lightning.pytorch` and `pytorch_lightning` alike."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from torch import nn
+
+from attnscope.errors import InputError
+from attnscope.training.recorder import Recorder
+
+_BASES: Any = tuple(
+    import_module(name).Callback
+    for name in ("lightning.pytorch", "pytorch_lightning")
+    if find_spec(name.partition(".")[0])
+)
+if not _BASES:
+    raise ImportError("The Lightning callback needs: pip install lightning")
+
+
+class RecorderCallback(*_BASES):  # type: ignore[misc]
+    """Records before training and after each epoch. Images default to those of the trainer's loaders.
+
+    `module` names the attribute that holds the network, for a LightningModule that has no `forward`.
+    `stop` ends training when the Recorder says so. Other options go to the Recorder.
+    """
+
+    def __init__(
+        self, out: str | os.PathLike[str] | None = None, module: str = "", stop: bool = False, **options: Any
+    ) -> None:
+        self.out, self.module, self.stop, self.options = out, module, stop, options
+        self.recorder: Recorder | None = None
+
+    def _network(self, owner: nn.Module) -> nn.Module:
+        if self.module or not type(owner).forward.__module__.startswith(("lightning.", "pytorch_lightning.")):
+            return owner.get_submodule(self.module)
+        networks = [child for child in owner.children() if any(True for _ in child.parameters())]
+        if len(networks) != 1:
+            raise InputError("This LightningModule has no forward(). Name its network with module='ATTRIBUTE'.")
+        return networks[0]
+
+    def on_train_start(self, trainer: Any, pl_module: nn.Module) -> None:
+        held_out = trainer.val_dataloaders
+        if held_out is None and trainer.enable_validation:  # Without a sanity check they are not made yet.
+            held_out = (trainer.datamodule or pl_module).val_dataloader()
+
+        def log(scalars: dict[str, float], epoch: int) -> None:
+            for logger in trainer.loggers:
+                logger.log_metrics({f"attnscope/{name}": x for name, x in scalars.items()}, trainer.global_step)
+
+        options = {"train": trainer.train_dataloader, "val": held_out[0] if isinstance(held_out, list) else held_out}
+        options |= {"log": log, "planned": trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None}
+        self.recorder = Recorder(self._network(pl_module), self.out, **options | self.options)
+        if trainer.global_step == 0:
+            self.recorder.record(0)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: nn.Module) -> None:
+        if self.recorder:
+            self.recorder.record(trainer.current_epoch + 1, lr=trainer.optimizers[0].param_groups[0]["lr"])
+            if self.stop and trainer.strategy.broadcast(self.recorder.should_stop):
+                trainer.should_stop = True
+
+    def on_train_end(self, trainer: Any, pl_module: nn.Module) -> None:
+        if self.recorder:
+            self.recorder.close()
+
+    def on_exception(self, trainer: Any, pl_module: nn.Module, exception: BaseException) -> None:
+        if self.recorder:
+            self.recorder.close(finished=False)

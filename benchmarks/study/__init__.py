@@ -1,0 +1,1 @@
+"""The study behind the diagnosis: `run` trains, `score` judges."""
