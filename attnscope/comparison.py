@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import InputError
 from attnscope.metrics import outputs
 from attnscope.metrics.intervals import difference, mean_interval
+from attnscope.records import file_key
 from attnscope.store import files
 from attnscope.store.reader import Run, open_run
 
@@ -67,10 +67,10 @@ def _scored(run: Run, evidence: Evidence) -> tuple[int | None, np.ndarray | None
     if run.folder.held_out.exists():
         with files.read(run.folder.held_out) as file:
             logits, labels, names = (file.dataset(name)[:] for name in ("logits", "labels", "files"))
-            return file.about()["step"], logits, labels, [Path(os.fsdecode(name)).parts[-2:] for name in names]
+            return file.about()["step"], logits, labels, [file_key(os.fsdecode(name)) for name in names]
     best = verdict.best_step(evidence)
     capture = run.load(best)
-    names = [Path(file).parts[-2:] for file in capture.files] or [x.tobytes() for x in capture.arrays["signatures"]]
+    names = capture.image_keys()
     return best, None if capture.logits is None else np.asarray(capture.logits), capture.labels, names
 
 
@@ -79,7 +79,13 @@ def _row(run: Run) -> tuple[dict[str, Any], dict[Any, bool]]:
     judged, (best, logits, labels, names) = verdict.judge(evidence), _scored(run, evidence)
     facts = next((line for line in reversed(run.lines()) if line.get("event") == "finished"), {})
     method, checkpoint = next(iter(evidence.main.maps), None), run.path / "best.pt"
-    row = {"model": run.info["model"], "best_step": best, "verdict": judged.verdict, "gap": judged.gap, "map": method}
+    row = {
+        "model": run.info["model"],
+        "best_step": best,
+        "verdict": judged.verdict,
+        "gap": judged.gap,
+        "map": method,
+    }
     row |= {f"{kind}_stability": evidence.curve(f"{method}.{kind}_stability")[-1] for kind in ("view", "neighbour")}
     row |= {
         "parameters": evidence.info["parameters"],
@@ -109,7 +115,11 @@ def _remark(first: str, second: str, results: dict[str, dict[Any, bool]]) -> str
         is_clear, test = p < 0.05, f"McNemar's exact test on the same {len(ours):,} images, p = {p:.2g}"
     else:
         apart = difference(*(mean_interval(np.array(list(side.values()))) for side in (ours, theirs)))
-        gap, is_clear, test = apart.mean, apart.low > 0 or apart.high < 0, "on different images, by the 95% interval"
+        gap, is_clear, test = (
+            apart.mean,
+            apart.low > 0 or apart.high < 0,
+            "on different images, by the 95% interval",
+        )
     ahead, behind = (first, second) if gap >= 0 else (second, first)
     judgement = "more than noise" if is_clear else "within noise"
     return f"{ahead} is {100 * abs(gap):.1f} points more accurate than {behind}: {judgement} ({test})."

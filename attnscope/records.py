@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from attnscope.metrics.intervals import finite_mean, mean_interval
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -14,7 +16,21 @@ Array = Any
 Arrays = dict[str, Array]
 """Arrays whose first axis is the image, by path: "logits", "maps/rollout", "layers/blocks.0.attn/scatter"."""
 
-HEAD_METRICS = ("entropy", "scatter", "collapse", "selectivity", "distance", "prefix_share", "sink", "max_logit")
+HEAD_METRICS = (
+    "entropy",
+    "scatter",
+    "collapse",
+    "selectivity",
+    "distance",
+    "prefix_share",
+    "sink",
+    "max_logit",
+)
+
+
+def file_key(file: str) -> tuple[str, ...]:
+    """A file's folder and name."""
+    return tuple(file.replace("\\", "/").split("/")[-2:])
 
 
 def under(arrays: Mapping[str, Array], folder: str) -> Arrays:
@@ -94,6 +110,21 @@ class Capture:
         """What could not be given, and why."""
         return self.info.get("notes", [])
 
+    def head_means(self, metric: str) -> dict[str, np.ndarray]:
+        """[head] by layer: a metric's mean over the images. A stored step has it ready."""
+        if stored := self.info.get("head_means"):
+            return {name: np.array(values, float) for name, values in stored[metric].items()}
+        return {name: finite_mean(np.asarray(getattr(layer, metric)), 0) for name, layer in self.layers.items()}
+
+    def image_keys(self) -> list[Any]:
+        """What tells the same image in another run, wherever its folder lay then."""
+        return [file_key(file) for file in self.files] or [x.tobytes() for x in self.arrays["signatures"]]
+
+    def image_name(self, row: int) -> str:
+        if file := bytes(self.arrays["files"][row]):
+            return "/".join(file_key(file.decode(errors="replace")))
+        return f"{self.info.get('split', '')} image {self.arrays['positions'][row]}".strip()
+
     def texts(self, path: str) -> list[str]:
         return [text.decode(errors="surrogateescape") for text in np.asarray(self.arrays[path]).tolist()]
 
@@ -115,8 +146,6 @@ class Capture:
     def summary(self, by_class: bool = False) -> "pd.DataFrame":
         """Each metric's mean with its 95% bootstrap interval, for the set or for each class."""
         import pandas as pd
-
-        from attnscope.metrics.intervals import mean_interval
 
         groups = np.array(self.groups)
         parts = {str(name): groups == name for name in np.unique(groups)} if by_class else {"all": slice(None)}

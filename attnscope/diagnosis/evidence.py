@@ -1,7 +1,6 @@
 """What a diagnosis is made from."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,10 +51,4 @@ class Evidence:
 
 
 def image_names(capture: Capture, rows: np.ndarray, most: int = 10) -> tuple[str, ...]:
-    files = capture.files
-    return tuple(
-        str(Path(*Path(files[row]).parts[-3:]))
-        if files
-        else f"{capture.info['split']} image {capture.arrays['positions'][row]}"
-        for row in rows[:most]
-    )
+    return tuple(map(capture.image_name, rows[:most]))

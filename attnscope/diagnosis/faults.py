@@ -51,12 +51,30 @@ def normalisation(evidence: Evidence) -> Finding | None:
     expected = evidence.info["preprocess"]
     step = "Scale to 0..1, then apply one Normalize to both splits"
     if (highest := max((high for _, high in ranges.values()), default=0)) > 20:
-        return Finding("not_normalised", f"Input values reach {highest:.0f}: they look like raw pixels.", highest, 20, step + ".")
+        return Finding(
+            "not_normalised",
+            f"Input values reach {highest:.0f}: they look like raw pixels.",
+            highest,
+            20,
+            step + ".",
+        )
     if raw and (lowest := min(low for low, _ in ranges.values())) < -0.5:
-        return Finding("not_normalised", f"Only one split is normalised; {raw[0]} lies in 0..1.", lowest, -0.5, step + ".")
+        return Finding(
+            "not_normalised",
+            f"Only one split is normalised; {raw[0]} lies in 0..1.",
+            lowest,
+            -0.5,
+            step + ".",
+        )
     if raw and evidence.info["choices"]["normalisation"].startswith("published") and any(expected["mean"]):
         message = "The input lies in 0..1, and this architecture is published for normalised input."
-        return Finding("not_normalised", message, ranges[raw[0]][0], 0, f"{step}: mean {expected['mean']}, std {expected['std']}.")
+        return Finding(
+            "not_normalised",
+            message,
+            ranges[raw[0]][0],
+            0,
+            f"{step}: mean {expected['mean']}, std {expected['std']}.",
+        )
     return None
 
 
@@ -121,9 +139,14 @@ def majority(evidence: Evidence) -> Finding | None:
     if not np.isfinite(correct).any() or _is_untrained(evidence):
         return None
     present = Counter(groups[np.isfinite(correct)].tolist())
-    counts = {name: evidence.info.get("class_counts", {}).get(evidence.split, {}).get(name, n) for name, n in present.items()}
+    counts = {
+        name: evidence.info.get("class_counts", {}).get(evidence.split, {}).get(name, n) for name, n in present.items()
+    }
     recall = {name: float(np.nanmean(correct[groups == name])) for name in counts}
-    plain, balanced = np.average(list(recall.values()), weights=list(counts.values())), np.mean(list(recall.values()))
+    plain, balanced = (
+        np.average(list(recall.values()), weights=list(counts.values())),
+        np.mean(list(recall.values())),
+    )
     largest = max(counts, key=counts.__getitem__)
     if plain - balanced < FLATTERY or counts[largest] < 0.5 * sum(counts.values()):
         return None
@@ -147,7 +170,10 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
         rows = np.flatnonzero((capture.metrics["correct"] == 0) & (capture.metrics["confidence"] >= WRONG_LABEL))
         rows = rows[np.argsort(-capture.metrics["loss"][rows])]
         said = (capture.class_name(index) for index in capture.arrays["predicted"][rows])
-        suspects += [f"{name}: looks like {other}" for name, other in zip(image_names(capture, rows, len(rows)), said, strict=True)]
+        suspects += [
+            f"{name}: looks like {other}"
+            for name, other in zip(image_names(capture, rows, len(rows)), said, strict=True)
+        ]
     message = f"Images on which the model is at least {WRONG_LABEL:.0%} sure of another class than the label: {len(suspects)}."
     step = "Look at them: each is a wrong label or a hard case."
     return Finding("wrong_labels", message, len(suspects), 1, step, tuple(suspects[:20])) if suspects else None
@@ -156,7 +182,9 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
 def augmented_probes(evidence: Evidence) -> Finding | None:
     if not (splits := evidence.info.get("augmented")):
         return None
-    message = f"The {splits[0]} data set augments its images in a way that could not be turned off, which biases the gap."
+    message = (
+        f"The {splits[0]} data set augments its images in a way that could not be turned off, which biases the gap."
+    )
     return Finding("augmented_probes", message, 1, 0, "Give the Recorder the same images without augmentation.")
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.metrics.intervals import finite_mean
 from attnscope.records import Finding, Forecast
 
 COLLAPSED = 0.35
@@ -13,7 +12,9 @@ EARLY = 0.2
 FORECAST_WEIGHTS = (0.0, 1.0, 1.0)
 """Of a logistic model on 1 and `forecast_features`, as `benchmarks.study.score` fits it."""
 SURE = 0.7
-AGAINST_COLLAPSE = "Divide the learning rate by 10, warm it up over a tenth of the run, and set weight decay to at least 0.05."
+AGAINST_COLLAPSE = (
+    "Divide the learning rate by 10, warm it up over a tenth of the run, and set weight decay to at least 0.05."
+)
 SENTENCES = {
     "scattered": "Attention is scattered: queries look almost everywhere.",
     "collapsed": "Attention has collapsed: queries all look at the same few tokens.",
@@ -33,12 +34,11 @@ def sentence(pattern: str | None) -> str:
 
 def _means(evidence: Evidence) -> dict[str, np.ndarray]:
     """[head, 2] by layer. A layer with one query has nothing to be selective between, and is left out."""
-    layers = evidence.main.layers
-    kept = [name for name, layout in evidence.info["layers"].items() if layout["query_grid"] or layout["query_prefix"] > 1]
-    return {
-        name: np.stack([finite_mean(x[:: len(x) // 512 + 1], 0) for x in (layers[name].scatter, layers[name].collapse)], 1)
-        for name in kept
-    }
+    scatter, collapse = map(evidence.main.head_means, ("scatter", "collapse"))
+    kept = [
+        name for name, layout in evidence.info["layers"].items() if layout["query_grid"] or layout["query_prefix"] > 1
+    ]
+    return {name: np.stack([scatter[name], collapse[name]], 1) for name in kept}
 
 
 def by_head(evidence: Evidence) -> dict[str, list[str]]:
@@ -87,13 +87,24 @@ def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forec
     means = _means(evidence)
 
     def worst(column: int) -> tuple[float, tuple[str, ...]]:
-        heads = [(values[column], f"{name} head {n}") for name, layer in means.items() for n, values in enumerate(layer)]
+        heads = [
+            (values[column], f"{name} head {n}") for name, layer in means.items() for n, values in enumerate(layer)
+        ]
         mean = float(np.mean([layer[:, column].mean() for layer in means.values()]))
         return mean, tuple(name for _, name in sorted(heads, reverse=True)[:5])
 
     if pattern == "collapsed":
         value, heads = worst(1)
-        return [Finding("collapsed", sentence(pattern), value, COLLAPSED + _started_at(evidence), AGAINST_COLLAPSE, heads)]
+        return [
+            Finding(
+                "collapsed",
+                sentence(pattern),
+                value,
+                COLLAPSED + _started_at(evidence),
+                AGAINST_COLLAPSE,
+                heads,
+            )
+        ]
     is_early = evidence.steps[-1] < (evidence.info.get("planned") or np.inf) / 2
     if ahead and ahead.probability >= SURE and is_early:
         message = f"At step {ahead.step}, attention is heading for collapse ({ahead.probability:.0%} likely)."

@@ -88,7 +88,9 @@ def _prepared(model: Model, images: Any, options: Options) -> Iterator[tuple[Job
         with guard.borrowed(module):
             first = source.first().values
             shape = tuple(first.shape)
-            engine = Engine(module, shape, options.methods, options.full_attention, options.precision, options.batch_size)
+            engine = Engine(
+                module, shape, options.methods, options.full_attention, options.precision, options.batch_size
+            )
             if engine.plan.images_mix:
                 raise ModelError(f"{IMAGES_MIX} {AGAINST_MIXING}")
             classes, groups = loaded.classes or list(source.classes), source.groups() or list(source.classes)
@@ -151,7 +153,12 @@ def _splits(source: Source) -> dict[str, Source]:
 
 
 def capture_run(
-    model: Model, images: Any, out: str | os.PathLike[str] | None = None, *, ranks: bool = False, **options: Any
+    model: Model,
+    images: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    ranks: bool = False,
+    **options: Any,
 ) -> Run:
     """Like `capture`, in flat memory, into a run folder. Called again after an interruption, it resumes.
 
@@ -167,7 +174,11 @@ def capture_run(
         rank, world = (dist.get_rank(), dist.get_world_size()) if ranks else (0, 1)
         job, source, info = undo.enter_context(_prepared(model, images, chosen))
         splits, identity = _splits(source), _identity(job, source, info)
-        info |= {"kind": "capture", "identity": identity, "splits": {name: s.count for name, s in splits.items()}}
+        info |= {
+            "kind": "capture",
+            "identity": identity,
+            "splits": {name: s.count for name, s in splits.items()},
+        }
         place: list[Any] = [None]
         if rank == 0:
             name = f"{info['model']}-{Path(images).stem}" if isinstance(images, str | os.PathLike) else info["model"]

@@ -106,7 +106,10 @@ def place(codes: Tensor, size: Size) -> Tokens:
         raise NoLayout("its windows hold different numbers of extra tokens")
     slots, grid = is_prefix.cumsum(1) - 1, None
     if local.any():
-        (y, height), (x, width) = _ranks(top[local], bottom[local], size[0]), _ranks(left[local], right[local], size[1])
+        (y, height), (x, width) = (
+            _ranks(top[local], bottom[local], size[0]),
+            _ranks(left[local], right[local], size[1]),
+        )
         if len((y * width + x).unique()) != height * width or height * width == 1:
             raise NoLayout("its tokens do not cover the image")
         slots[local], grid = prefix + y * width + x, (height, width)

@@ -83,7 +83,9 @@ def _without_chain(plan: Plan) -> str:
 def _without_plain_blocks(plan: Plan) -> str:
     if reason := _without_chain(plan):
         return reason
-    shapes = {(t.grid, t.prefix, len(t.slots)) for layout in plan.layers.values() for t in (layout.queries, layout.keys)}
+    shapes = {
+        (t.grid, t.prefix, len(t.slots)) for layout in plan.layers.values() for t in (layout.queries, layout.keys)
+    }
     is_plain = len(shapes) == 1 and shapes.pop()[2] == 1 and all(block_names(plan))
     return "" if is_plain else "it needs a plain stack of equal transformer blocks (try chefer)"
 

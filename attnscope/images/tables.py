@@ -13,7 +13,18 @@ from attnscope.errors import InputError, some
 from attnscope.images.decode import SUFFIXES
 
 MAX_BYTES = 500_000_000
-LABEL_NAMES = ("label", "class", "classname", "labelname", "category", "classindex", "classid", "labelid", "target", "y")
+LABEL_NAMES = (
+    "label",
+    "class",
+    "classname",
+    "labelname",
+    "category",
+    "classindex",
+    "classid",
+    "labelid",
+    "target",
+    "y",
+)
 SPLIT_NAMES = ("split", "set", "subset")
 NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "-")
 

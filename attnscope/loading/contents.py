@@ -46,7 +46,9 @@ def weight_sets(content: Any) -> dict[str, Weights]:
         for prefix in sorted(prefixes, key=lambda prefix: (prefix.count("."), prefix)):
             part = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
             found[(path + prefix).rstrip(".")] = {k: v for k, v in part.items() if not TRAINING_ONLY.match(k)}
-    return dict(sorted(found.items(), key=lambda item: (bool(re.search(r"(?<![a-z])ema", item[0])), "student" in item[0])))
+    return dict(
+        sorted(found.items(), key=lambda item: (bool(re.search(r"(?<![a-z])ema", item[0])), "student" in item[0]))
+    )
 
 
 def statements(content: Any) -> dict[str, Any]:

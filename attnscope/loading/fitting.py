@@ -12,7 +12,13 @@ from attnscope.loading.contents import Weights
 from attnscope.loading.fingerprint import HEAD
 
 # Counters and index tables, which some library versions store and others work out.
-DERIVED = ("num_batches_tracked", "relative_position_index", "attn_mask", "attention_bias_idxs", "position_ids")
+DERIVED = (
+    "num_batches_tracked",
+    "relative_position_index",
+    "attn_mask",
+    "attention_bias_idxs",
+    "position_ids",
+)
 
 
 def _head(weights: Weights) -> str | None:
@@ -36,10 +42,14 @@ def misfit(weights: Weights, model: nn.Module) -> str:
     kinds = {
         "lacks": [key for key in expected if key not in weights and not key.endswith(DERIVED)],
         "has no place for": [key for key in weights if key not in expected],
-        "has other shapes for": [key for key in expected if key in weights and weights[key].shape != expected[key].shape],
+        "has other shapes for": [
+            key for key in expected if key in weights and weights[key].shape != expected[key].shape
+        ],
     }
     subjects = ("the checkpoint", "the model", "the checkpoint")
-    return "; ".join(f"{who} {what} {some(keys, 3)}" for who, (what, keys) in zip(subjects, kinds.items(), strict=True) if keys)
+    return "; ".join(
+        f"{who} {what} {some(keys, 3)}" for who, (what, keys) in zip(subjects, kinds.items(), strict=True) if keys
+    )
 
 
 def fill(model: nn.Module, weights: Weights) -> nn.Module:

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 CHUNK_BYTES = 1 << 17
 
 
-def replace(path: Path, write: Callable[[BinaryIO], object]) -> None:
+def replace(path: Path, write: Callable[[BinaryIO], object], durable: bool = True) -> None:
     """Build a file beside `path`, flush it to the disk and rename it into place."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -27,7 +27,8 @@ def replace(path: Path, write: Callable[[BinaryIO], object]) -> None:
             with draft.open("wb") as file:
                 write(file)
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -60,10 +60,8 @@ def default_place(name: str, can_resume: Callable[[Path], bool] = lambda path: F
     return next(path for path in paths if not path.exists() or can_resume(path))
 
 
-def find_runs(root: Path) -> list[Path]:
-    """`root` if it is a run, or else the runs up to two levels below it, the last written first."""
-    if Folder(root).manifest.is_file():
-        return [root]
-    found = [Folder(path.parent) for pattern in ("*/run.h5", "*/*/run.h5") for path in root.glob(pattern)]
+def find_runs(root: Path, deep: bool = True) -> list[Path]:
+    """The runs in `root` and, if `deep`, in its folders. The last written comes first."""
+    found = [Folder(path.parent) for pattern in ("*/run.h5", "*/*/run.h5")[: 1 + deep] for path in root.glob(pattern)]
     found.sort(key=lambda run: (run.log if run.log.exists() else run.manifest).stat().st_mtime, reverse=True)
     return [run.path for run in found]

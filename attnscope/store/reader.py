@@ -140,7 +140,7 @@ class Run:
                 raise ValueError("its columns differ in length")
             stored = stacked(self.folder, step, split, contents)
             arrays = {name: array for name, array in stored.items() if not is_table(name)} | table
-            info = about["info"] | {"step": step, "split": split}
+            info = about["info"] | {"step": step, "split": split, "head_means": contents["head_means"]}
             return Capture(arrays, info.get("classes", []), info, contents["skipped"])
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from attnscope.errors import RunError
 from attnscope.metrics.intervals import finite_mean
-from attnscope.records import Arrays, Capture
+from attnscope.records import HEAD_METRICS, Arrays, Capture
 from attnscope.store import files
 from attnscope.store.folder import IMAGE_ARRAYS, Folder, is_table
 from attnscope.store.reader import Run, stacked
@@ -141,12 +141,16 @@ class Writer:
         means, table = dict(scalars), {}
         for split, (capture, contents) in splits.items():
             contents["table"] = list(filter(is_table, capture.arrays))
+            contents["head_means"] = {
+                metric: {name: list(map(_number, heads)) for name, heads in capture.head_means(metric).items()}
+                for metric in HEAD_METRICS
+            }
             table |= {f"{split}/{name}": capture.arrays[name] for name in contents["table"]}
             for name, values in capture.metrics.items():
                 means[f"{split}/{'accuracy' if name == 'correct' else name}"] = float(finite_mean(values))
-        first = next(iter(splits.values()))[0]
+        first, held_out = next(iter(splits.values()))
         heads = {
-            name: [_number(round(v, 4)) for layer in first.layers.values() for v in _head_means(layer, name)]
+            name: [value for layer in held_out["head_means"][name].values() for value in layer]
             for name in (LOGGED_HEAD_METRICS if first.layers else ())
         }
         self.log({"step": step, "scalars": {k: _number(v) for k, v in means.items()}, "heads": heads})
@@ -160,7 +164,3 @@ class Writer:
                 self.log({"event": "finished", **facts})
         finally:
             self._lock.release()
-
-
-def _head_means(layer: Any, name: str) -> list[float]:
-    return finite_mean(np.asarray(getattr(layer, name)), 0).tolist()

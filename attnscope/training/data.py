@@ -50,7 +50,10 @@ class Images(Dataset[tuple[Tensor, int]]):
             basic = [transforms.RandomRotation(15, **turn), transforms.ColorJitter(0.2, 0.2)]
             steps = [transforms.RandomHorizontalFlip()]
             steps += basic if self.augment == "basic" else [transforms.RandAugment(2, 9, **turn)]
-        steps += [transforms.ToTensor(), transforms.Normalize(self.preprocess.mean, self.preprocess.std, inplace=True)]
+        steps += [
+            transforms.ToTensor(),
+            transforms.Normalize(self.preprocess.mean, self.preprocess.std, inplace=True),
+        ]
         steps += [transforms.RandomErasing(0.5)] if self.augment == "heavy" else []
         self._transform = transforms.Compose(steps)
 
@@ -79,7 +82,11 @@ def held_out(labels: np.ndarray, signatures: np.ndarray) -> np.ndarray:
     sizes = np.zeros((count, labels.max() + 1))
     np.add.at(sizes, (family, labels), 1)
     totals = sizes.sum(0)
-    wanted, taken, chosen = np.maximum(totals * HELD_OUT_SHARE, 1), np.zeros_like(totals), np.zeros(count, bool)
+    wanted, taken, chosen = (
+        np.maximum(totals * HELD_OUT_SHARE, 1),
+        np.zeros_like(totals),
+        np.zeros(count, bool),
+    )
     for index in np.random.default_rng(0).permutation(count):
         after = taken + sizes[index]
         is_closer = (np.abs(after - wanted) / wanted).sum() < (np.abs(taken - wanted) / wanted).sum()
@@ -128,7 +135,10 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
             return None
         return entry, image if keep else None, similarity.signature(image)
 
-    with counting("Reading images", len(entries), progress) as tick, ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    with (
+        counting("Reading images", len(entries), progress) as tick,
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+    ):
         read = list(filter(None, pool.map(attempt, entries)))
     check_classes(dict(Counter(e.group for e, *_ in read if e.split != "val")) or {"": 0}, {}, classes)
     signatures, labels = np.stack([r[2] for r in read]), np.searchsorted(classes, [r[0].group for r in read])
@@ -142,4 +152,10 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
         for rows, how in ((np.flatnonzero(~is_val), augment), (np.flatnonzero(is_val), "none"))
     )
     pairs = similarity.near_duplicates(signatures[is_val], signatures[~is_val], most=1)
-    return Data(train, val, classes, skipped, [(str(val.entries[a].path), str(train.entries[b].path)) for a, b in pairs])
+    return Data(
+        train,
+        val,
+        classes,
+        skipped,
+        [(str(val.entries[a].path), str(train.entries[b].path)) for a, b in pairs],
+    )

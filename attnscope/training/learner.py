@@ -29,9 +29,21 @@ def start_accelerator() -> Accelerator:
 
 class Learner:
     def __init__(
-        self, accelerator: Accelerator, model: nn.Module, recipe: Recipe, data: Data, epochs: int, teacher: Loaded | None
+        self,
+        accelerator: Accelerator,
+        model: nn.Module,
+        recipe: Recipe,
+        data: Data,
+        epochs: int,
+        teacher: Loaded | None,
     ) -> None:
-        self.accelerator, self.model, self.recipe, self.data, self.teacher = accelerator, model, recipe, data, teacher
+        self.accelerator, self.model, self.recipe, self.data, self.teacher = (
+            accelerator,
+            model,
+            recipe,
+            data,
+            teacher,
+        )
         device, world = accelerator.device, accelerator.num_processes
         workers = 0 if device.type == "cpu" else min(max((os.cpu_count() or 1) // world - 1, 0), 8)
         self._loading: dict[str, Any] = {"num_workers": workers, "pin_memory": device.type == "cuda"}
@@ -53,7 +65,9 @@ class Learner:
         """The teacher's classes, for images brought to its own size and normalisation."""
         assert self.teacher is not None
         ours, theirs = self.data.train.preprocess, self.teacher.preprocess
-        mean, std, to_mean, to_std = (images.new_tensor(x)[:, None, None] for x in (ours.mean, ours.std, theirs.mean, theirs.std))
+        mean, std, to_mean, to_std = (
+            images.new_tensor(x)[:, None, None] for x in (ours.mean, ours.std, theirs.mean, theirs.std)
+        )
         pixels = F.interpolate(images * std + mean, theirs.size, mode="bilinear", antialias=True)
         with torch.no_grad(), self.accelerator.autocast():
             return self.teacher.model((pixels - to_mean) / to_std).argmax(1)

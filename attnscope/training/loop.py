@@ -68,14 +68,21 @@ class _Keeper:
 
     def after(self, epoch: int, scalars: dict[str, float], seconds: float) -> dict[str, float]:
         logits, labels = self.learner.held_out_logits().numpy(), np.array(self.learner.data.val.labels)
-        correct, loss = logits.argmax(1) == labels, -log_probabilities(logits)[np.arange(len(labels)), labels].mean()
+        correct, loss = (
+            logits.argmax(1) == labels,
+            -log_probabilities(logits)[np.arange(len(labels)), labels].mean(),
+        )
         scalars |= {"all_val/accuracy": float(correct.mean()), "all_val/loss": float(loss)}
         score = [balanced_accuracy(correct, labels), -float(loss)]
         if score > self.state["best"] and np.isfinite(loss):
             self.state["best"] = score
             checkpoints.save(self.recorder.path / "best.pt", *self._described, epoch=epoch)
             names = np.array([os.fsencode(entry.path) for entry in self.learner.data.val.entries])
-            files.write(Folder(self.recorder.path).held_out, {"logits": logits, "labels": labels, "files": names}, {"step": epoch})
+            files.write(
+                Folder(self.recorder.path).held_out,
+                {"logits": logits, "labels": labels, "files": names},
+                {"step": epoch},
+            )
         self.state |= {"epoch": epoch, "scalars": scalars, "seconds": self.state["seconds"] + seconds}
         training = self.state | {"optimiser": self.learner.optimiser.state_dict()}
         checkpoints.save(self.recorder.path / "last.pt", *self._described, epoch=epoch, training=training)
@@ -132,16 +139,32 @@ def train(
             saved = checkpoints.read(path / "last.pt")
             network.load_state_dict(saved["state_dict"])
             learner.optimiser.load_state_dict((state := saved["training"]).pop("optimiser"))
-        about = {"identity": identity, "model": model, "classes": classes, "recipe": job, "pretrained": pretrained}
+        about = {
+            "identity": identity,
+            "model": model,
+            "classes": classes,
+            "recipe": job,
+            "pretrained": pretrained,
+        }
         about |= {"leaks": images.leaks[:200], "leak_count": len(images.leaks), "skipped": images.skipped}
         sources = (from_entries(part.entries) for part in (images.train, images.val))
-        recording = {"probes": probes, "preprocess": images.train.preprocess, "planned": epochs, "about": about}
+        recording = {
+            "probes": probes,
+            "preprocess": images.train.preprocess,
+            "planned": epochs,
+            "about": about,
+        }
         recorder = undo.enter_context(Recorder(network, path, *sources, quiet=not talks, **recording))
         if talks:
-            console.print(f"{len(images.train)} training and {len(images.val)} held-out images in {len(classes)} classes.")
+            console.print(
+                f"{len(images.train)} training and {len(images.val)} held-out images in {len(classes)} classes."
+            )
             for name, cause in images.skipped.items():
                 console.print(f"Skipped {name}: {cause}")
-            console.print(f"Watch it with: attnscope view {path}" + (f"  (resuming after epoch {state['epoch']})" * bool(state["epoch"])))
+            console.print(
+                f"Watch it with: attnscope view {path}"
+                + (f"  (resuming after epoch {state['epoch']})" * bool(state["epoch"]))
+            )
         if is_first and state["epoch"] not in Folder(path).steps():
             recorder.record(state["epoch"], **state["scalars"])
         keeper = _Keeper(learner, recorder, arguments, state)

@@ -84,14 +84,20 @@ def build(recipe: Recipe, classes: int, pretrained: bool, extra: dict[str, Any])
     arguments = {"num_classes": classes, **extra}
     if _takes(recipe.arch, "img_size", recipe.size):
         arguments["img_size"] = recipe.size
-    rates = {"drop_rate": recipe.dropout, "drop_path_rate": recipe.drop_path, "attn_drop_rate": recipe.attention_dropout}
+    rates = {
+        "drop_rate": recipe.dropout,
+        "drop_path_rate": recipe.drop_path,
+        "attn_drop_rate": recipe.attention_dropout,
+    }
     rates = {name: rate for name, rate in rates.items() if rate}
     if "attn_drop_rate" in rates and not _takes(recipe.arch, "attn_drop_rate", recipe.attention_dropout):
         raise ModelError(f"{recipe.arch} has no attention dropout to set.")
     if pretrained and recipe.arch.startswith(architectures.TORCHVISION):
         raise ModelError("--pretrained takes its weights from timm. Name a timm model.")
     try:
-        return architectures.build(recipe.arch, arguments | rates | ({"pretrained": True} if pretrained else {})), arguments
+        return architectures.build(
+            recipe.arch, arguments | rates | ({"pretrained": True} if pretrained else {})
+        ), arguments
     except ModelError:
         raise
     except Exception as error:

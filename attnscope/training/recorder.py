@@ -110,8 +110,13 @@ class Recorder:
 
     def _input_statistics(self) -> dict[str, list[float]]:
         """The lowest and highest value, the mean and the deviation of what each split feeds the model."""
-        samples = {split: torch.stack([x.values for x in p.items[:: len(p.items) // 32 + 1]]) for split, p in self._probes.items()}
-        return {split: [float(f(x)) for f in (torch.min, torch.max, torch.mean, torch.std)] for split, x in samples.items()}
+        samples = {
+            split: torch.stack([x.values for x in p.items[:: len(p.items) // 32 + 1]])
+            for split, p in self._probes.items()
+        }
+        return {
+            split: [float(f(x)) for f in (torch.min, torch.max, torch.mean, torch.std)] for split, x in samples.items()
+        }
 
     @property
     def should_stop(self) -> bool:
@@ -163,7 +168,9 @@ class Recorder:
             console.print(f"attnscope: step {step} was recorded before. It and later steps are now in {place}.")
         shards, finished = writer.Shards(self.path, self._info | job.info()), {}
         for split, (arrays, whole) in results.items():
-            small = {k: v.astype(np.float16) if k.startswith("layers/") and v.ndim == 4 else v for k, v in arrays.items()}
+            small = {
+                k: v.astype(np.float16) if k.startswith("layers/") and v.ndim == 4 else v for k, v in arrays.items()
+            }
             contents = shards.write(step, split, 0, small, self._probes[split].skipped)
             finished[split] = Capture(arrays | whole, job.classes, shards.info | {"split": split}), contents
         logged = run.commit(step, finished, numbers)
@@ -194,5 +201,7 @@ class Recorder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         self.close(finished=kind is None)

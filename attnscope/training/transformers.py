@@ -17,7 +17,9 @@ class RecorderCallback(TrainerCallback):
     Recorder says so. Other options go to the Recorder.
     """
 
-    def __init__(self, trainer: Any, out: str | os.PathLike[str] | None = None, stop: bool = False, **options: Any) -> None:
+    def __init__(
+        self, trainer: Any, out: str | os.PathLike[str] | None = None, stop: bool = False, **options: Any
+    ) -> None:
         self.trainer, self.out, self.stop, self.options = trainer, out, stop, options
         self.recorder: Recorder | None = None
 
@@ -33,7 +35,11 @@ class RecorderCallback(TrainerCallback):
         if self.recorder:  # The Trainer tells no callback of an exception, so an earlier try may still hold the run.
             self.recorder.close(finished=False)
         held_out = self.trainer.eval_dataset
-        options = {"train": self.trainer.train_dataset, "log": self._log, "planned": math.ceil(state.num_train_epochs)}
+        options = {
+            "train": self.trainer.train_dataset,
+            "log": self._log,
+            "planned": math.ceil(state.num_train_epochs),
+        }
         options["val"] = next(iter(held_out.values())) if isinstance(held_out, dict) else held_out
         self.recorder = Recorder(self.trainer.model, self.out, **options | self.options)
         if state.global_step == 0:

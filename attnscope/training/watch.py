@@ -34,4 +34,7 @@ class Watch:
         for finding in found.findings:
             if finding.name not in self._said and not self._quiet:
                 self._said.add(finding.name)
-                console.print(f"attnscope, step {step}. {finding.title}: {finding.message} {finding.next_step}", style="yellow")
+                console.print(
+                    f"attnscope, step {step}. {finding.title}: {finding.message} {finding.next_step}",
+                    style="yellow",
+                )

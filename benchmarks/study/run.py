@@ -53,7 +53,9 @@ def augmented(x):
     reach = x.shape[3] // 8
     padded = F.pad(x, (reach,) * 4, "reflect")
     corners = torch.randint(2 * reach + 1, (len(x), 2)).tolist()
-    x = torch.stack([one[:, a : a + x.shape[2], b : b + x.shape[3]] for one, (a, b) in zip(padded, corners, strict=True)])
+    x = torch.stack(
+        [one[:, a : a + x.shape[2], b : b + x.shape[3]] for one, (a, b) in zip(padded, corners, strict=True)]
+    )
     return torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, x, x.flip(3))
 
 
@@ -89,12 +91,18 @@ def train(setting, data, folder):
     torch.manual_seed(1000 * setting.number + setting.seed)
     chosen = torch.randperm(len(y))[: setting.size]
     x, clean = x[chosen], y[chosen]
-    y = torch.where(torch.rand(len(clean)) < setting.noise, (clean + torch.randint_like(clean, 1, classes)) % classes, clean)
+    y = torch.where(
+        torch.rand(len(clean)) < setting.noise,
+        (clean + torch.randint_like(clean, 1, classes)) % classes,
+        clean,
+    )
     model = build(setting, classes)
     optimiser = timm.optim.create_optimizer_v2(model, "adamw", setting.rate, setting.decay, fused=True)
     schedule = timm.scheduler.CosineLRScheduler(optimiser, steps, warmup_t=int(setting.warmup * steps))
     recorded = {round(share * steps) for share in design.RECORDED}
-    with attnscope.Recorder(model, folder, TensorDataset(x, y), TensorDataset(*held), planned=steps, quiet=True) as recorder:
+    with attnscope.Recorder(
+        model, folder, TensorDataset(x, y), TensorDataset(*held), planned=steps, quiet=True
+    ) as recorder:
         recorder.record(0)
         for step in range(1, steps + 1):
             schedule.step(step)
@@ -140,7 +148,12 @@ def main():
                 result = train(setting, options.data, options.work / setting.name)
                 outcome.write_text(json.dumps(result))
                 scores = (result[split]["accuracy"] for split in ("train", "val"))
-                print(setting, *(f"{score:.2f}" for score in scores), f"{time.monotonic() - started:.0f} s", flush=True)
+                print(
+                    setting,
+                    *(f"{score:.2f}" for score in scores),
+                    f"{time.monotonic() - started:.0f} s",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Runs as pictures, pages and tables. Nothing here imports torch."""

@@ -1,0 +1,91 @@
+"""A run's figures in words, as rows for the terminal, the report and the viewer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from attnscope.metrics.intervals import mean_interval
+from attnscope.metrics.table import explain, headline, title
+from attnscope.records import Capture
+from attnscope.sharing.series import SPLIT_NAMES
+from attnscope.store.reader import Run
+
+Rows = tuple[list[str], list[list[str]]]
+"""Column names, and cells."""
+
+
+def description(run: Run) -> str:
+    counts = ", ".join(
+        f"{n:,} {SPLIT_NAMES[split]}".removesuffix(" all")
+        for split, n in run.info["splits"].items()
+        if split in SPLIT_NAMES
+    )
+    steps = len(run.steps)
+    return f"{run.info['model']} on {counts} images" + (f"; {steps} steps" * (steps > 1)) + f"; {run.state}"
+
+
+def settings(info: dict[str, Any]) -> list[list[str]]:
+    """How the model was read, each choice with its source."""
+    read, sources = info["preprocess"], info["choices"]
+    facts = {
+        "architecture": info["model"],
+        "weights": "",
+        "size": "×".join(map(str, read["size"])),
+        "normalisation": f"mean {np.round(read['mean'], 3).tolist()}, std {np.round(read['std'], 3).tolist()}",
+    }
+    texts = {name: ": ".join(filter(None, (value, sources.get(name)))) for name, value in facts.items()}
+    return [[name.capitalize(), text] for name, text in texts.items() if text]
+
+
+def metrics(captures: Mapping[str, Capture]) -> Rows:
+    columns = [
+        "",
+        *(f"{'mean' if split == 'all' else SPLIT_NAMES[split]} (95% interval)" for split in captures),
+        "",
+    ]
+    return columns, [
+        [
+            title(name),
+            *(f"{mean_interval(c.metrics.get(name, np.zeros(0))):.2f}" for c in captures.values()),
+            explain(name),
+        ]
+        for name in headline(next(iter(captures.values())))
+    ]
+
+
+def by_class(capture: Capture, most: int = 20) -> Rows | None:
+    groups = np.array(capture.groups)
+    if not 1 < len(classes := np.unique(groups).tolist()) <= most:
+        return None
+    names = [name for name in headline(capture) if name.endswith(("correct", "scatter", "stability"))][:4]
+    rows = [[c, *(f"{mean_interval(capture.metrics[n][groups == c]):.2f}" for n in names)] for c in classes]
+    return ["Class", *map(title, names)], rows
+
+
+def ranking(capture: Capture) -> Rows | None:
+    if "random.deletion" not in capture.metrics:
+        return None
+    scores = {
+        method: [np.asarray(capture.metrics[f"{method}.{kind}"]) for kind in ("insertion", "deletion")]
+        for method in (*capture.maps, "random")
+    }
+    gains = {method: mean_interval(up - down) for method, (up, down) in scores.items()}
+    ranked = sorted(scores, key=lambda method: -np.nan_to_num(gains[method].mean, nan=-9))
+    rows = [[m, *(f"{mean_interval(x):.3f}" for x in scores[m]), f"{gains[m]:.3f}"] for m in ranked]
+    return ["Most faithful first", "Insertion (higher)", "Deletion (lower)", "Difference"], rows
+
+
+def tables(captures: Mapping[str, Capture]) -> list[Rows]:
+    first = next(iter(captures.values()))
+    return list(filter(None, (metrics(captures), by_class(first), ranking(first))))
+
+
+def remarks(captures: Mapping[str, Capture]) -> list[str]:
+    """What could not be given, and which files could not be used."""
+    first = next(iter(captures.values()))
+    lines = list(first.notes)
+    if any(first.groups) and first.logits is not None and (unmatched := int((first.labels < 0).sum())):
+        lines.append(f"{unmatched:,} images have no class that the model knows, and are left out of accuracy.")
+    skipped = first.info.get("skipped", {}) | {k: v for c in captures.values() for k, v in c.skipped.items()}
+    return lines + [f"Skipped {name}: {cause}" for name, cause in skipped.items()]

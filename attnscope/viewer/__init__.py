@@ -1,0 +1,1 @@
+"""The Streamlit app. A page is a module with `show(view)`, listed in `app.PAGES`."""

@@ -1,0 +1,68 @@
+"""What the user has chosen. It lives in the URL alone, so it survives a new step, a reload and a shared link."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from attnscope.records import Capture
+from attnscope.store.reader import Run
+
+T = TypeVar("T")
+
+
+def go(**changes: object) -> None:
+    """None drops a choice."""
+    wanted = st.query_params.to_dict() | changes
+    st.query_params.from_dict({key: str(value) for key, value in wanted.items() if value is not None})
+
+
+def chosen(key: str, options: Sequence[T], default: T | None = None) -> T:
+    wanted = st.query_params.get(key)
+    return next((x for x in options if str(x) == wanted), options[0] if default is None else default)
+
+
+def choose(
+    widget: Callable[..., Any],
+    label: str,
+    key: str,
+    options: Sequence[T],
+    default: T | None = None,
+    resets: Sequence[str] = ("sheet",),
+    **settings: Any,
+) -> T:
+    """A widget for one of `options`. The default is left out of the URL, so it may move, as the last step does."""
+    st.session_state[key] = value = chosen(key, options, default)
+
+    def changed() -> None:
+        new = st.session_state[key]
+        go(**{key: None if new == default else new}, **dict.fromkeys(name for name in resets if name != key))
+
+    widget(label, options, key=key, on_change=changed, **settings)
+    return value
+
+
+@st.cache_resource(max_entries=16, show_spinner=False)
+def _opened(path: Path, made: int) -> Run:
+    return Run(path)
+
+
+def opened(path: Path) -> Run:
+    return _opened(path, (path / "run.h5").stat().st_mtime_ns)
+
+
+@dataclass
+class View:
+    runs: dict[str, Path]
+    name: str
+    run: Run
+    steps: list[int]
+    step: int
+    split: str
+
+    @cached_property
+    def capture(self) -> Capture:
+        return self.run.load(self.step, self.split)

@@ -1,0 +1,51 @@
+"""Similar images side by side, the least stable first."""
+
+import numpy as np
+import streamlit as st
+
+from attnscope.metrics.intervals import mean_interval
+from attnscope.metrics.table import explain, title
+from attnscope.sharing import overlays
+from attnscope.sharing.markup import parts
+from attnscope.viewer import controls
+from attnscope.viewer.selection import View
+
+SHEET, TILE = 6, 128
+
+
+def show(view: View) -> None:
+    capture = view.capture
+    with st.container(horizontal=True):
+        method, kept = controls.method(capture), controls.of_class(capture)
+    if method is None:
+        st.info("This run has no map to compare.")
+        return
+    steps = {"This step": capture} | (
+        {"First step": view.run.load(view.steps[0], view.split)} if view.step != view.steps[0] else {}
+    )
+    names = [name for kind in ("view", "neighbour") if (name := f"{method}.{kind}_stability") in capture.metrics]
+    cells = [
+        [
+            title(n),
+            *(f"{mean_interval(c.metrics.get(n, np.zeros(0))):.2f}" for c in steps.values()),
+            explain(n),
+        ]
+        for n in names
+    ]
+    st.html(parts.table(["", *steps, ""], cells))
+    scores, neighbours = capture.metrics[names[-1]], capture.arrays["neighbours"]
+    rows = np.arange(len(capture))
+    is_repeat = (neighbours[neighbours] == rows) & (neighbours < rows) & kept[neighbours]
+    rows = rows[kept & ~is_repeat & np.isfinite(scores)]
+    rows = controls.sheet(rows[np.argsort(scores[rows], kind="stable")], SHEET)
+    with st.container(horizontal=True, gap="medium"):
+        for row in rows:
+            pair = [row, neighbours[row]]
+            bare, maps = (overlays.draw(capture, pair, shown) for shown in (None, method))
+            tiles = [
+                (bare[0], capture.image_name(pair[0])),
+                (maps[0], ""),
+                (maps[1], ""),
+                (bare[1], capture.image_name(pair[1])),
+            ]
+            st.html(parts.row(tiles, TILE, f"Stability {scores[row]:.2f}"), width=4 * TILE + 20)
