@@ -48,7 +48,7 @@ class Comparison:
         """One column for each run, in words and units."""
 
         def cell(row: dict[Any, Any], key: str) -> str:
-            if pd.isna(value := row.get(key)):
+            if pd.isna(value := row[key]):
                 return "–"
             text = ROWS[key][1].format(int(value) if key in ("images", "best_step", "parameters") else value)
             has_interval = key == "accuracy" and not pd.isna(row["accuracy_low"])
@@ -77,7 +77,7 @@ def _scored(run: Run, evidence: Evidence) -> tuple[int | None, np.ndarray | None
 def _row(run: Run) -> tuple[dict[str, Any], dict[Any, bool]]:
     evidence = Evidence.of(run)
     judged, (best, logits, labels, names) = verdict.judge(evidence), _scored(run, evidence)
-    facts = next((line for line in reversed(run.lines()) if line.get("event") == "finished"), {})
+    facts: dict[str, Any] = next((line for line in reversed(run.lines()) if line.get("event") == "finished"), {})
     method, checkpoint = next(iter(evidence.main.maps), None), run.path / "best.pt"
     row = {
         "model": run.info["model"],

@@ -174,7 +174,7 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
             f"{name}: looks like {other}"
             for name, other in zip(image_names(capture, rows, len(rows)), said, strict=True)
         ]
-    message = f"Images on which the model is at least {WRONG_LABEL:.0%} sure of another class than the label: {len(suspects)}."
+    message = f"Images that the model puts in another class, at least {WRONG_LABEL:.0%} sure: {len(suspects)}."
     step = "Look at them: each is a wrong label or a hard case."
     return Finding("wrong_labels", message, len(suspects), 1, step, tuple(suspects[:20])) if suspects else None
 

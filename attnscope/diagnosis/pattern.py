@@ -18,7 +18,7 @@ AGAINST_COLLAPSE = (
 SENTENCES = {
     "scattered": "Attention is scattered: queries look almost everywhere.",
     "collapsed": "Attention has collapsed: queries all look at the same few tokens.",
-    "selective": "Attention is selective: it is neither spread flat nor stuck on one token.",
+    "selective": "Attention is selective: it favours some tokens without being stuck on one.",
 }
 
 

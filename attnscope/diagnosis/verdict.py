@@ -49,7 +49,7 @@ def _onset(evidence: Evidence) -> int | None:
 
 def _diverged(evidence: Evidence) -> Finding | None:
     advice = "Go back to the last good checkpoint, divide the learning rate by 10, and add a warm-up."
-    outputs = evidence.main.metrics.get("confidence", evidence.main.metrics.get("scatter", np.zeros(1)))
+    outputs = evidence.main.metrics.get("scatter" if evidence.main.logits is None else "confidence", np.zeros(1))
     if (share := float(np.mean(~np.isfinite(outputs)))) > 0:
         return Finding("diverged", f"The output is NaN or infinite on {share:.0%} of the images.", share, 0, advice)
     loss = evidence.curve("loss", "train")
@@ -91,7 +91,7 @@ def judge(evidence: Evidence) -> Diagnosis:
     gap = difference(train, held_out)
     figures = (
         f"Accuracy is {train.mean:.0%} on training images and {held_out.mean:.0%} on held-out ones, a gap of "
-        f"{100 * gap.mean:.0f} points (95% interval {100 * gap.low:.0f} to {100 * gap.high:.0f})."
+        f"{100 * gap.mean:z.1f} points (95% interval {100 * gap.low:z.0f} to {100 * gap.high:z.0f})."
     )
     learned = (1 + 1 / len(np.unique(evidence.train.labels[evidence.train.labels >= 0]))) / 2
     onset, findings = None, []

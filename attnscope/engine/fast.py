@@ -44,7 +44,7 @@ class Survey(TorchFunctionMode):
 
     def folded(self) -> dict[int, tuple[Tensor, Tensor, bool]]:
         """By the id of a convolution's weight: the folded weight and bias, and whether a ReLU follows."""
-        found = {}
+        found: dict[int, tuple[Tensor, Tensor, bool]] = {}
         for key, calls in self._convolutions.items():
             (weight, bias), readers = calls[0]
             if len(calls) == len(readers) == 1 and readers[0][0] is F.batch_norm:

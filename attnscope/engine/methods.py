@@ -117,7 +117,7 @@ def normalised(asked: Sequence[str] | str | None) -> list[str]:
 
 def choose(plan: Plan, asked: Sequence[str] | str | None) -> tuple[list[str], list[str]]:
     """The model's default map followed by those asked for, and notes on a default that could not be given."""
-    names, notes = normalised(asked), []
+    names, notes = normalised(asked), list[str]()
     for name in names:
         if reason := METHODS[name].obstacle(plan):
             raise ModelError(f"{name} cannot be given for this model: {reason}.")

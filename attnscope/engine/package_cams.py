@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnscope.engine.forward import Pass
 
@@ -24,14 +25,15 @@ class _StandIn(nn.Module):
     def __init__(self, done: Pass) -> None:
         super().__init__()
         self.done, self.layer = done, nn.Identity()
-        self.anchor = nn.Parameter(torch.zeros(1, device=done.images.device))
+        self.anchor = nn.Parameter(torch.ones(1, device=done.images.device))
+        """Keeps gradients in the graph, for methods that differentiate twice, where the weights are frozen."""
 
     def forward(self, images: Tensor) -> Tensor:
         done, layout = self.done, self.done.spot.layout
 
         def through_layer(features: Tensor) -> Tensor:
-            grid = layout.gather(features, len(images)).permute(0, 3, 1, 2).float().requires_grad_()
-            return layout.put_back(features, self.layer(grid).permute(0, 2, 3, 1).to(features.dtype))
+            grid = layout.gather(features, len(images)).permute(0, 3, 1, 2).float().clone().requires_grad_()
+            return layout.put_back(features, (self.layer(grid) * self.anchor).permute(0, 2, 3, 1).to(features.dtype))
 
         with done.at_spot(through_layer):
             return Pass(done.model, done.plan, done.weights, ()).sides(images.to(done.images.dtype))[0]
@@ -59,7 +61,7 @@ def compute(name: str, done: Pass) -> Tensor:
             for target, row in zip(done.targets.tolist(), logits, strict=True)
         ]
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no second derivative.
             cam(done.images, targets)
     finally:
         inner.activations_and_grads.release()

@@ -68,6 +68,8 @@ def read(path: Path) -> list[Image.Image]:
                 import cv2
 
                 colour = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+                if colour is None:
+                    raise ValueError("its pixels are damaged")
                 return [Image.fromarray(colour[..., index].astype(np.float32)) for index in (2, 1, 0)]
             image.load()
             if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
@@ -85,9 +87,9 @@ def _extremes(source: Path | Image.Image) -> tuple[float, float, bool] | None:
             with _open(source) as image:
                 if not (_is_deep_grey(image) or _is_deep_colour(image)):
                     return None
-            values = np.stack(read(source))
+            values = np.array(read(source))
         elif _is_deep_grey(source):
-            values = np.stack(planes(source))
+            values = np.array(planes(source))
         else:
             return None
     except Exception:  # The file is listed as skipped when its turn comes.

@@ -67,7 +67,7 @@ class Preprocess:
             values = np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
         else:
             low, high = self.levels or (0, 65535)
-            values = np.clip((np.stack([self.fit(plane) for plane in planes]) - low) / (high - low), 0, 1)
+            values = np.clip((np.stack([np.asarray(self.fit(plane)) for plane in planes]) - low) / (high - low), 0, 1)
             values = values.mean(0, keepdims=True) if len(self.mean) == 1 else values
         return np.broadcast_to(values, (len(self.mean), *self.size))
 

@@ -70,10 +70,12 @@ def statements(content: Any) -> dict[str, Any]:
 
     said = {key: value for key, value in said.items() if not isinstance(value, Tensor)}
     sizes = ("img_size", "image_size", "input_size", "val_crop_size")
-    numbered = first(dict, "class_to_idx", of=str) or {}
+    numbered: Any = first(dict, "class_to_idx", of=str) or {}
     return {
         "arch": first(str, "arch", "architecture", "model_name", "backbone"),
-        "classes": list(first(list | tuple, "classes", "class_names", of=str) or sorted(numbered, key=numbered.get)),
+        "classes": list(
+            first(list | tuple, "classes", "class_names", of=str) or sorted(numbered, key=numbered.__getitem__)
+        ),
         "size": first(int, *sizes) or first(list | tuple, *sizes, of=int),
         "mean": first(list | tuple, "mean", of=int | float),
         "std": first(list | tuple, "std", of=int | float),

@@ -74,9 +74,6 @@ def clearly_best(fits: Sequence[Fit], norms: slice) -> tuple[int, str] | None:
 
     if min(losses) < 0.8 and (best := winner(losses, lower_loss)) is not None:
         return best, "lowest loss on the labelled images"
-    if (
-        min(distances) < 0.35
-        and (best := winner(distances, lambda a, b: distances[a] < 0.6 * distances[b])) is not None
-    ):
+    if min(distances) < 0.5 and (best := winner(distances, lambda a, b: distances[a] < 0.6 * distances[b])) is not None:
         return best, "closest to the batch norms' stored statistics"
     return None

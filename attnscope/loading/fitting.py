@@ -100,6 +100,8 @@ def assemble(name: str, weights: Weights, arguments: dict[str, Any] | None = Non
             problems.append(problem)
             continue
         fill(model, weights)
-        loose = [x for m in model.modules() for x in (*vars(m).values(), *m._buffers.values()) if hasattr(x, "is_meta")]
+        loose: list[Any] = [
+            x for m in model.modules() for x in (*vars(m).values(), *m._buffers.values()) if hasattr(x, "is_meta")
+        ]
         return fill(_made(architectures.build, name, guess), weights) if any(x.is_meta for x in loose) else model
     raise ModelError(f"The weights do not fit {name}: {problems[0]}.")

@@ -77,7 +77,10 @@ def published(model: nn.Module) -> Preprocess | None:
 def with_defaults(model: nn.Module, name: str, known: Preprocess | None) -> Loaded:
     source = "published for the architecture" if known else "ImageNet's, for want of anything better"
     side = getattr(model, "image_size", 224)
-    preprocess = known or Preprocess((side, side) if isinstance(side, int) else (224, 224))
+    size = getattr(getattr(model, "patch_embed", None), "img_size", None)
+    preprocess = known or Preprocess(
+        size if isinstance(size, tuple) else (side, side) if isinstance(side, int) else (224, 224)
+    )
     stem = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
     if stem and stem.in_channels == 1 and len(preprocess.mean) == 3:
         preprocess = replace(preprocess, mean=(sum(preprocess.mean) / 3,), std=(sum(preprocess.std) / 3,))

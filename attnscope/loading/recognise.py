@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import resources
+from typing import Any
 
 import torch
 from PIL import Image
@@ -86,7 +87,7 @@ def preprocessing(loaded: Loaded, images: Source, open_questions: set[str]) -> L
     sizes = {64, 128, 224}
     with suppress(OSError), Image.open(images.entries[0].path) as image:
         sizes |= {min(image.size)} if 28 <= min(image.size) <= 384 else set()
-    questions = {
+    questions: dict[str, tuple[list[dict[str, Any]], slice]] = {
         "normalisation": ([{"mean": m[:channels], "std": s[:channels]} for m, s in NORMALISATIONS], slice(1)),
         "size": ([{"size": (side, side), "crop": 1.0} for side in sorted(sizes)], slice(None)),
     }

@@ -57,13 +57,13 @@ def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
 
 
 def draw(
-    capture: Capture, rows: np.ndarray | list[int], method: str | None, side: int = pictures.SIDE
+    capture: Capture, rows: np.ndarray | list[int], maps: str | np.ndarray | None, side: int = pictures.SIDE
 ) -> list[Image.Image]:
-    """Some of a capture's images under one of its maps, or bare. Masks are outlined."""
+    """Some of a capture's images: bare, under a method's maps, or under one given map each. Masks are outlined."""
     chosen = np.asarray(rows, int)
     images = [picture(data, side) for data in capture.arrays["pictures"][chosen]]
-    if method:
-        images = list(map(overlay, images, capture.maps[method][chosen]))
+    if maps is not None:
+        images = list(map(overlay, images, capture.maps[maps][chosen] if isinstance(maps, str) else maps))
     return list(map(outlined, images, capture.arrays["masks"][chosen])) if "masks" in capture.arrays else images
 
 

@@ -138,7 +138,7 @@ class Writer:
         self, step: int, splits: dict[str, tuple[Capture, dict[str, Any]]], scalars: dict[str, float]
     ) -> dict[str, float]:
         """Make a step exist, once its shards do. The first split is the held-out one. Returns all its scalars."""
-        means, table = dict(scalars), {}
+        means, table = dict(scalars), Arrays()
         for split, (capture, contents) in splits.items():
             contents["table"] = list(filter(is_table, capture.arrays))
             contents["head_means"] = {

@@ -114,7 +114,7 @@ def find(path: Path, masks: Path | None) -> tuple[list[Entry], list[str]]:
     if unlabelled := [entry.path.name for entry in train + val if not entry.group]:
         raise InputError(f"{path}: {some(unlabelled, 3)} belong to no class. Put each image in its class's folder.")
     counts = [dict(Counter(entry.group for entry in part)) for part in (train, val)]
-    check_classes(*counts, _class_folders(train))
+    check_classes(counts[0], counts[1], _class_folders(train))
     if val and (missing := sorted(counts[0].keys() - counts[1].keys())):
         raise InputError(f"The classes differ between the splits: only the training images have {some(missing)}.")
     return train + val, sorted(counts[0])

@@ -53,8 +53,8 @@ class Learner:
         self.steps = max(len(self._sampler) // self._batch, 1)
         if teacher:
             teacher.model.to(device).eval()
-            if hasattr(model, "set_distilled_training"):
-                model.set_distilled_training(True)
+            if two_heads := getattr(model, "set_distilled_training", None):
+                two_heads(True)
         self._mix = Mixup(0.2, 1.0, prob=0.5, label_smoothing=0, num_classes=len(data.classes))
         optimiser = create_optimizer_v2(model.to(device), recipe.optimiser, recipe.lr, recipe.weight_decay)
         total = epochs * self.steps

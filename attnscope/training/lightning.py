@@ -40,7 +40,7 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
             raise InputError("This LightningModule has no forward(). Name its network with module='ATTRIBUTE'.")
         return networks[0]
 
-    def on_train_start(self, trainer: Any, pl_module: nn.Module) -> None:
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         held_out = trainer.val_dataloaders
         if held_out is None and trainer.enable_validation:  # Without a sanity check they are not made yet.
             held_out = (trainer.datamodule or pl_module).val_dataloader()

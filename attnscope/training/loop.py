@@ -148,7 +148,7 @@ def train(
         }
         about |= {"leaks": images.leaks[:200], "leak_count": len(images.leaks), "skipped": images.skipped}
         sources = (from_entries(part.entries) for part in (images.train, images.val))
-        recording = {
+        recording: dict[str, Any] = {
             "probes": probes,
             "preprocess": images.train.preprocess,
             "planned": epochs,

@@ -76,7 +76,7 @@ class Recorder:
                 if images is not None
             }
         self._check_splits()
-        info = loaded.info() | {
+        info: dict[str, Any] = loaded.info() | {
             "kind": "training",
             "planned": planned,
             "splits": {split: chosen.total for split, chosen in self._probes.items()},

@@ -84,7 +84,7 @@ def _show(runs: dict[str, Path]) -> None:
             resets=("image", "sheet"),
             format_func=SPLIT_NAMES.get,
         )
-    if page in ("Images", "Stability", "Compare"):
+    if page != "Heads":
         st.sidebar.html(parts.scale())
     damage = st.container()
     try:
@@ -97,7 +97,7 @@ def _show(runs: dict[str, Path]) -> None:
 def main() -> None:
     st.set_page_config("attnscope", layout="wide")
     st.html(parts.style())
-    st.html("<style>.stMainBlockContainer { padding: 3.2rem 2rem 2rem }</style>")
+    st.html("<style>.stMainBlockContainer { padding: 4rem 2rem 2rem }</style>")
     st.sidebar.header("attnscope")
     root = Path(sys.argv[1] if len(sys.argv) > 1 else "runs").expanduser().resolve()
     runs = _runs(root)

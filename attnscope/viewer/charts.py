@@ -62,12 +62,12 @@ def curve(panel: series.Panel, steps: np.ndarray, marks: dict[str, int]) -> None
         text = {
             "type": "text",
             "text": name,
-            "y": 6 + 13 * number,
+            "y": -7 - 12 * number,
             "dx": 4 * side,
             "align": "left" if side > 0 else "right",
         }
         layers += [at | {"mark": mark | {"color": "#888"}} for mark in ({"type": "rule", "strokeDash": [4, 3]}, text)]
-    st.vega_lite_chart({"layer": layers, "height": 210})
+    st.vega_lite_chart({"layer": layers, "height": 230})
 
 
 def head_grid(means: dict[str, np.ndarray], metric: str, picked: Callable[[Spec], None]) -> None:

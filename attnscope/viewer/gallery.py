@@ -10,7 +10,7 @@ from attnscope.sharing.markup import parts
 from attnscope.viewer import controls, one_image
 from attnscope.viewer.selection import View, choose, go
 
-SHEET, TILE = 18, 172
+SHEET, TILE = 18, 162
 OUTCOMES = {"all": None, "right": 1, "wrong": 0}
 
 
@@ -40,9 +40,7 @@ def show(view: View) -> None:
         rows = rows[np.argsort(values[rows] * (-1 if order == "highest" else 1), kind="stable")]
         st.caption(explain(metric))
     rows = controls.sheet(rows, SHEET)
-    images = overlays.draw(capture, rows, method)
-    if layer and layer.maps is not None and len(rows):
-        images = list(map(overlays.overlay, images, layer.maps[rows][:, head]))
+    images = overlays.draw(capture, rows, layer.maps[rows, head] if layer and layer.maps is not None else method)
     with st.container(horizontal=True):
         for shown, image in zip(rows.tolist(), images, strict=True):
             with st.container(width=TILE, gap=None):

@@ -1,5 +1,6 @@
 """Starting the viewer as a process of its own."""
 
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -18,7 +19,9 @@ def serving(root: Path, host: str = LOOPBACK, port: int | None = None) -> Iterat
     script = str(Path(__file__).with_name("app.py"))
     # -P keeps the working folder, which may hold anyone's files, off the import path.
     with subprocess.Popen([sys.executable, "-P", "-m", "streamlit", "run", *flags, script, "--", str(root)]) as server:
+        before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         try:
             yield server
         finally:
             server.terminate()
+            signal.signal(signal.SIGTERM, before)

@@ -46,7 +46,7 @@ def _patch(capture: Capture, row: int) -> None:
     with st.container(horizontal=True):
         charts.patches(overlays.data_uri(image), image.size, grid, patch, lambda point: go(patch=point["patch"]))
         caption = f"From row {patch // grid[1]}, column {patch % grid[1]}. {1 - heat.sum():.0%} goes to prefix tokens."
-        st.html(parts.row([(overlays.overlay(image, heat), caption)], LARGE), width=LARGE)
+        st.html(parts.row([(overlays.draw(capture, [row], heat[None], LARGE)[0], caption)], LARGE), width=LARGE)
 
 
 def show(view: View, row: int) -> None:

@@ -39,7 +39,7 @@ def show(view: View) -> None:
     rows = rows[kept & ~is_repeat & np.isfinite(scores)]
     rows = controls.sheet(rows[np.argsort(scores[rows], kind="stable")], SHEET)
     with st.container(horizontal=True, gap="medium"):
-        for row in rows:
+        for row in rows.tolist():
             pair = [row, neighbours[row]]
             bare, maps = (overlays.draw(capture, pair, shown) for shown in (None, method))
             tiles = [

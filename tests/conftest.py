@@ -1,0 +1,59 @@
+import os
+import sys
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import attnscope
+from attnscope import defects
+from attnscope.cli import main
+from tests.support import SAMPLES
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _apart(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process. Returns its exit status and all that it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["attnscope", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        code, printed = ended.value.code, capsys.readouterr()
+        return (1, code) if isinstance(code, str) else (code or 0, printed.out)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """images/ and masks/, each as train/ and val/ of four class folders."""
+    root = tmp_path_factory.mktemp("data")
+    for split, seed in (("train", 1), ("val", 2)):
+        defects.write(root / "images" / split, root / "masks" / split, 10, 32, seed)
+    return root
+
+
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory, data):
+    """Two trained runs, vit and resnet, and a capture with full attention. Not to be changed."""
+    root = tmp_path_factory.mktemp("runs")
+    attnscope.capture_run(
+        SAMPLES / "ckpt.pt", SAMPLES / "images", root / "capture", full_attention=True, stability=True
+    )
+    for name in ("resnet", "vit"):
+        attnscope.train(data, f"{name}-mini", root / name, epochs=3, size=32, batch_size=8)
+    return root

@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import attnscope
+from tests.support import ROOT, SAMPLES, contents, python
+
+MODEL, IMAGES = SAMPLES / "ckpt.pt", SAMPLES / "images"
+
+
+def test_the_main_job_ends_with_a_table_a_picture_and_the_next_command(cli):
+    status, printed = cli("capture", MODEL, IMAGES)
+    assert status == 0
+    assert all(words in printed for words in ("Scatter", "View stability", "scratch", "Next: attnscope view runs/"))
+    assert Image.open(printed.partition("Contact sheet: ")[2].splitlines()[0]).width > 800
+    cli("capture", MODEL, IMAGES)
+    assert len(list(Path("runs").iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["capture", MODEL, "nowhere"], "nowhere does not exist"),
+        (["capture", "nothing.pt", IMAGES], "nothing.pt does not exist"),
+        (["capture", MODEL, "empty"], "holds no images"),
+        (["capture", "notes.pt", IMAGES], "not a checkpoint"),
+        (["capture", IMAGES, MODEL], "not an image"),
+        (["capture", "resnet19", IMAGES], "Did you mean"),
+        (["capture", MODEL, IMAGES, "--method", "magic"], "no method 'magic'"),
+        (["capture", MODEL, IMAGES, "--size", "big"], "--size takes numbers"),
+        (["capture", MODEL, IMAGES, "--size", "50"], "fails on images of shape"),
+        (["capture", MODEL, IMAGES, "--out", "notes.pt"], "is a file"),
+        (["capture", MODEL, IMAGES, "--out", "notes.pt/run"], "cannot be written"),
+        (["capture", MODEL, IMAGES, "--device", "abacus"], "cannot be used"),
+        (["train", IMAGES, "--model", "vitt"], "named recipes"),
+        (["diagnose", "empty"], "not a run"),
+        (["view", "nowhere"], "not a folder"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(cli, arguments, cause):
+    Path("empty").mkdir()
+    Path("notes.pt").write_text("not weights")
+    status, message = cli(*arguments)
+    assert status == 1
+    assert cause in message
+    assert contents(".") == {Path("notes.pt"): b"not weights"}
+
+
+def test_a_run_is_never_overwritten(cli, runs):
+    before = contents(runs / "vit")
+    for command in (["capture", MODEL, IMAGES], ["train", IMAGES, "--model", "vit-mini"], ["demo"]):
+        assert cli(*command, "--out", runs / "vit")[0] == 1
+    assert contents(runs / "vit") == before
+
+
+def test_faithfulness_ranks_the_methods(cli):
+    printed = cli("capture", MODEL, next(iter(sorted(IMAGES.rglob("*.jpg")))), "--method", "chefer", "--faithfulness")[
+        1
+    ]
+    ranking = printed.partition("Most faithful first")[2]
+    assert ranking.index("chefer") < ranking.index("random")
+
+
+def test_diagnose_serves_scripts(cli, runs):
+    status, printed = cli("diagnose", runs / "capture", "--json")
+    found = json.loads(printed)
+    assert (status, found["verdict"], found["findings"][0]["name"]) == (0, "not_enough_data", "not_enough_data")
+    assert found["pattern"] in ("scattered", "collapsed", "selective")
+    assert cli("diagnose", runs / "capture", "--check")[0] == 3
+
+
+def test_the_demo_trains_both_models(cli):
+    status, printed = cli("demo", "--no-viewer", "--epochs", 1)
+    assert status == 0
+    assert attnscope.diagnose("runs/demo/resnet-mini").summary in printed
+    assert attnscope.open_run("runs/demo/vit-mini").steps == [0, 1]
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "attnscope", "--help"], capture_output=True, text=True
+    )
+    assert "capture" in done.stdout
+    assert not {"numpy", "torch", "h5py"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_nothing_after_capture_imports_torch(runs):
+    with_torch = ("engine", "loading", "training", "__main__.py")
+    paths = (path.relative_to(ROOT) for path in (ROOT / "attnscope").rglob("*.py"))
+    modules = [".".join(path.with_suffix("").parts) for path in paths if path.parts[1] not in with_torch]
+    run = str(runs / "vit")
+    commands = [["diagnose", run], ["compare", run, str(runs / "resnet")]]
+    commands += [["report", run, "--out", "r.html"], ["export", run, "--out", "m.csv", "--gif", "a.gif"]]
+    script = (
+        "import importlib, sys\n"
+        "from attnscope.cli import app\n"
+        f"[importlib.import_module(name) for name in {modules}]\n"
+        f"[app(command, standalone_mode=False) for command in {commands}]\n"
+        "print('torch' in sys.modules)"
+    )
+    assert python("-c", script).endswith("False\n")

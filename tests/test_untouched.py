@@ -1,0 +1,145 @@
+"""The state of the model, and of the process, makes no difference to a capture, and a capture none to them."""
+
+import contextlib
+import copy
+import gc
+import random
+
+import numpy as np
+import pytest
+import timm
+import torch
+from torch import nn
+
+import attnscope
+from attnscope.engine import runner
+from tests import references
+from tests.support import close, lively, resnet, vit
+
+both = pytest.mark.parametrize("make", [vit, resnet])
+
+
+def state(model):
+    return {
+        "modules": [
+            (m.training, len(m._forward_hooks), len(m._forward_pre_hooks), set(vars(m))) for m in model.modules()
+        ],
+        "values": [value.flatten()[:50].tolist() for value in model.state_dict().values()],
+        "gradients": [
+            (p.requires_grad, p.stride(), p.grad is not None and p.grad.sum().item()) for p in model.parameters()
+        ],
+        "random": (torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()),
+    }
+
+
+@both
+def test_model_gradients_and_random_state_are_left_as_found(make):
+    model, images = make().train(), torch.randn(4, 3, 32, 32)
+    model(images).sum().backward()
+    next(model.children()).eval().requires_grad_(False)
+    before, pixels = state(model), images.clone()
+    attnscope.capture(model, images, methods=["gradcam", "hirescam"], stability=True)
+    assert state(model) == before
+    assert torch.equal(images, pixels)
+
+
+def test_nothing_is_left_after_an_exception():
+    model, images = vit().train(), torch.randn(3, 3, 32, 32)
+    model.head.register_forward_pre_hook(lambda _, inputs: 1 / 0 if len(inputs[0]) == 3 else None)
+    before = state(model)
+    with pytest.raises(ZeroDivisionError):
+        attnscope.capture(model, images, methods=["gradcam"])
+    assert state(model) == before
+    assert not torch._C._len_torch_function_stack()
+
+
+@both
+def test_repeated_calls_keep_no_tensors(make):
+    model, images, counts = make(), torch.randn(2, 3, 32, 32), []
+    for _ in range(3):
+        attnscope.capture(model, images, methods=["gradcam"])
+        gc.collect()
+        counts.append(sum(type(x) is torch.Tensor for x in gc.get_objects()))
+    assert counts[1] == counts[2]
+
+
+@both
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_callers_modes_make_no_difference(make, context):
+    model, images = make(), torch.randn(2, 3, 32, 32)
+    expected = attnscope.capture(model, images, methods=["gradcam"]).maps["gradcam"]
+    model.requires_grad_(False)
+    with context():
+        close(attnscope.capture(model, images.clone(), methods=["gradcam"]).maps["gradcam"], expected)
+
+
+@both
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_works_and_metrics_stay_float32(make, dtype):
+    model, images = make(), torch.randn(2, 3, 32, 32)
+    expected = attnscope.capture(model, images, target=1)
+    as_option = attnscope.capture(model, images, target=1, precision=str(dtype).split(".")[1])
+    for found in (as_option, attnscope.capture(copy.deepcopy(model).to(dtype), images, target=1)):
+        for method, heat in found.maps.items():
+            close(heat, expected.maps[method], 0.1)
+        assert {values.dtype for values in found.metrics.values()} == {np.dtype("float32")}
+
+
+@both
+def test_a_batch_equals_its_single_images(make):
+    model, images = make(), torch.randn(5, 3, 32, 32)
+    batch, singles = (attnscope.capture(model, images, methods=["gradcam"], batch_size=n) for n in (5, 1))
+    for method in batch.maps:
+        close(singles.maps[method], batch.maps[method])
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, lambda model: torch.compile(model, backend="eager")])
+def test_wrappers_are_looked_through(wrap):
+    model, images = vit(), torch.randn(2, 3, 32, 32)
+    found = attnscope.capture(wrap(model), images)
+    assert next(iter(found.layers)) == "blocks.0.attn"
+    close(found.maps["rollout"], attnscope.capture(model, images).maps["rollout"])
+
+
+def test_a_sharded_model_is_refused():
+    from torch.distributed.fsdp import fully_shard
+
+    with contextlib.ExitStack() as undo:
+        torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        undo.callback(torch.distributed.destroy_process_group)
+        with pytest.raises(attnscope.ModelError, match="FSDP"):
+            attnscope.capture(fully_shard(vit()), torch.randn(2, 3, 32, 32))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="the fast path needs oneDNN")
+@pytest.mark.parametrize("name", ["resnet18", "resnet26", "efficientnet_b0", "convnext_atto", "densenet121"])
+def test_the_fast_path_gives_the_models_own_output(name):
+    model, images = lively(timm.create_model(name, num_classes=4)), torch.randn(32, 3, 64, 64)
+    model.get_classifier().weight.data.abs_()  # so that no map is empty
+    before = state(model)
+    found = attnscope.capture(model, images, device="cpu")
+    assert found.info["fast_path"]
+    assert state(model) == before
+    close(found.logits, model(images))
+    close(found.maps["gradcam"][:4], references.package_cam(model, found.info["gradcam_layer"], images[:4]), 1e-3)
+
+
+def test_a_fast_path_that_disagrees_is_not_taken(monkeypatch):
+    model, images = lively(timm.create_model("resnet18", num_classes=4)), torch.randn(32, 3, 64, 64)
+    monkeypatch.setattr(nn.utils.fusion, "fuse_conv_bn_weights", lambda weight, *_: (weight, weight[:, 0, 0, 0]))
+    found = attnscope.capture(model, images, device="cpu")
+    assert not found.info["fast_path"]
+    close(found.logits, model(images))
+
+
+def test_the_batch_shrinks_when_memory_runs_out(monkeypatch):
+    model, images, once = vit(), torch.randn(9, 3, 32, 32), runner.Engine._once
+    expected = attnscope.capture(model, images)
+
+    def limited(engine, batch, *rest):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return once(engine, batch, *rest)
+
+    monkeypatch.setattr(runner.Engine, "_once", limited)
+    close(attnscope.capture(model, images).maps["rollout"], expected.maps["rollout"])
