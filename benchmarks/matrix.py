@@ -70,25 +70,19 @@ def mark_test(model, size):
     if heat is None:
         reason = found.notes[0].rpartition(": ")[2] if found.notes else "it has no softmax attention."
         return f"{'Grad-CAM' if found.maps else 'metrics'} only: {reason}"
-    if not (check := where_it_changed(heat)):
-        return "wrong: the maps did not change at the marks"
+    if not peaks_at_marks(heat):
+        return "wrong: the maps did not change most at the marks"
     pictured = sum(layer.maps is not None for layer in found.layers.values())
-    return f"mapped ({check})" + (
-        f", {pictured} of its layers" if found.notes[:1] and "rollout" not in found.notes[0] else ""
-    )
+    lacking = [note.rpartition(": ")[2] for note in found.notes if not note.startswith("No rollout")]
+    return "mapped" + (f" in part ({pictured} of its layers). Elsewhere {lacking[0]}" if lacking else "")
 
 
-def where_it_changed(heat):
-    """From maps [1 + mark, head, y, x], the first of two checks that holds, or nothing."""
+def peaks_at_marks(heat):
+    """For maps [1 + mark, head, y, x]."""
     changes = np.abs(heat[1:] - heat[0]).sum(1)
     grid = np.array(changes.shape[1:])
     peaks = (np.array([np.unravel_index(change.argmax(), grid) for change in changes]) + 0.5) / grid
-    if (np.abs(peaks - MARKS) <= 1 / 14 + 1.5 / grid).all():
-        return "peak"
-    # Behind a deep stem a mark reaches every cell, and the cells that attract most attention change most.
-    shares = changes / changes.sum((1, 2), keepdims=True)
-    at_marks = shares[:, *(np.array(MARKS) * grid).astype(int).T]
-    return "contrast" if (at_marks.argmax(0) == np.arange(len(MARKS))).all() else ""
+    return changes.any() and (np.abs(peaks - MARKS) <= 1 / 14 + 1.5 / grid).all()
 
 
 def gradcam_test(model, size):
@@ -128,18 +122,14 @@ def table(names):
 
 PAGE = """# Which models are mapped
 
-Written by `python -m benchmarks.matrix`, with timm {timm} and random weights. Every model's output under capture is
-also checked against its own, within 1e-4.
+Written by `python -m benchmarks.matrix`, with timm {timm}, random weights, and batch norms set from the test's images.
+Every model's output under capture is also checked against its own, within 1e-4.
 
 ## timm families with attention
 
-A mark is put on a blank image at three places in turn, and the first layer that has a picture is watched.
-
-- **Peak:** its maps change most at the mark, within one and a half cells.
-- **Contrast:** behind a deep convolutional stem a mark reaches every cell, and the peak can lie elsewhere. Then, at
-  each of the three places, the mark that lies there must change the maps more than the other two do.
-
-A layer that cannot be placed on the image gets no picture, and the capture says why. Such layers are counted below.
+A mark is put on a blank image at three places in turn. The maps of the first layer that has a picture must change most
+at the mark, within one and a half cells. A layer that cannot be placed on the image gets no picture, and the capture
+says why.
 
 {attention}
 

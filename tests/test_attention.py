@@ -13,7 +13,7 @@ from torch import nn
 
 import attnscope
 from attnscope.engine import forward
-from benchmarks.matrix import MARKS, awake, mark_test, where_it_changed
+from benchmarks.matrix import MARKS, awake, mark_test, peaks_at_marks
 from tests import references
 from tests.support import close, lively, vit
 
@@ -100,8 +100,8 @@ def test_a_mark_moves_the_map_where_it_lies(name, size):
 def test_the_mark_test_catches_a_turned_or_mirrored_map(spoil):
     cells = (np.stack(np.mgrid[:14, :14], 2) + 0.5) / 14
     heat = np.array([np.zeros((14, 14)), *(np.exp(-9 * ((cells - mark) ** 2).sum(2)) for mark in MARKS)])[:, None]
-    assert where_it_changed(heat) == "peak"
-    assert not where_it_changed(spoil(heat, 2, 3))
+    assert peaks_at_marks(heat)
+    assert not peaks_at_marks(spoil(heat, 2, 3))
 
 
 def test_pooled_keys_are_mapped_on_their_own_grid():

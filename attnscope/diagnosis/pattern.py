@@ -9,7 +9,7 @@ COLLAPSED = 0.35
 SCATTERED = 0.80
 EARLY = 0.2
 """The share of a run that the forecast is made from."""
-FORECAST_WEIGHTS = (0.0, 1.0, 1.0)
+FORECAST_WEIGHTS = (-2.14, 1.16, 0.94)
 """Of a logistic model on 1 and `forecast_features`, as `benchmarks.study.score` fits it."""
 SURE = 0.7
 AGAINST_COLLAPSE = (
@@ -95,13 +95,16 @@ def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forec
 
     if pattern == "collapsed":
         value, heads = worst(1)
+        step = AGAINST_COLLAPSE
+        if verdict == "healthy":
+            step = "Look at the maps: where one spot decides the class, every query may rightly look at it."
         return [
             Finding(
                 "collapsed",
                 sentence(pattern),
                 value,
                 COLLAPSED + _started_at(evidence),
-                AGAINST_COLLAPSE,
+                step,
                 heads,
             )
         ]
