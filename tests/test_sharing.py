@@ -23,7 +23,8 @@ def awkward_run(out):
         Path(name).mkdir()
         for number, file in enumerate(sorted((SAMPLES / "images/dent").iterdir())[:3]):
             shutil.copy(file, Path(name, f"{name}{number}.jpg"))
-    return attnscope.capture_run(resnet(num_classes=2), ".", out, size=32)
+    (model := resnet(num_classes=2)).fc.weight.data.abs_()
+    return attnscope.capture_run(model, ".", out, size=32)
 
 
 @given(st.floats(1e-9, 1e9), st.integers(0, 1000))

@@ -15,7 +15,7 @@ from benchmarks import browser
 from tests.support import ROOT, unavailable
 from tests.test_sharing import MARKUP, awkward_run
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=40_000)
 
 
 @pytest.fixture(scope="module")

@@ -78,7 +78,7 @@ def _show(runs: dict[str, Path]) -> None:
     if len(run.splits) > 1:
         split = choose(
             st.sidebar.radio,
-            "Images",
+            "Split",
             "split",
             run.splits,
             resets=("image", "sheet"),

@@ -36,7 +36,7 @@ def show(view: View) -> None:
     scores, neighbours = capture.metrics[names[-1]], capture.arrays["neighbours"]
     rows = np.arange(len(capture))
     is_repeat = (neighbours[neighbours] == rows) & (neighbours < rows) & kept[neighbours]
-    rows = rows[kept & ~is_repeat & np.isfinite(scores)]
+    rows = rows[kept & ~is_repeat]
     rows = controls.sheet(rows[np.argsort(scores[rows], kind="stable")], SHEET)
     with st.container(horizontal=True, gap="medium"):
         for row in rows.tolist():
@@ -48,4 +48,6 @@ def show(view: View) -> None:
                 (maps[1], ""),
                 (bare[1], capture.image_name(pair[1])),
             ]
-            st.html(parts.row(tiles, TILE, f"Stability {scores[row]:.2f}"), width=4 * TILE + 20)
+            st.html(
+                parts.row(tiles, TILE, f"Stability {scores[row]:.2f}".replace("nan", "undefined")), width=4 * TILE + 20
+            )

@@ -1,0 +1,28 @@
+"""Print the table of docs/speed.md, on a GPU where there is one. Run nothing else meanwhile."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks import paths, peers, timing
+from benchmarks.printing import table
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        peers.gradcam, peers.attention, peers.to_disk, peers.legrad, paths.command_line, paths.scale, paths.start_up,
+        paths.viewer, paths.recorder, paths.other_models, paths.precision,
+    )
+}  # fmt: skip
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--work", type=Path, help="A folder in which to keep the generated images and runs.")
+options = parser.parse_args()
+torch.backends.cudnn.allow_tf32 = False  # so that maps can be checked equal
+print(f"{timing.DEVICE}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+with tempfile.TemporaryDirectory() as scratch:
+    (work := options.work or Path(scratch)).mkdir(exist_ok=True)
+    table(["work", "target", "measured"], (row for name in options.only for row in PARTS[name](work)))

@@ -1,0 +1,166 @@
+"""The other ways in which people call attnscope. Each function yields rows of work, target and result."""
+
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import TensorDataset
+
+import attnscope
+from attnscope.images import similarity
+from benchmarks import browser, timing
+from benchmarks.timing import DEVICE, SCALE, command, race, seconds
+
+SAMPLE = Path(__file__).parents[1] / "samples/ckpt.pt"
+
+
+def command_line(work):
+    folder, model, images = timing.jpegs(work / "photos", 2000), timing.model("ViT-S"), timing.tensors(250)
+    attnscope.capture(model, images[:2])
+    engine = [seconds(lambda: attnscope.capture(model, images))]
+    whole, _ = command("capture", timing.WEIGHTS["ViT-S"], folder, "--out", tempfile.mkdtemp(dir=work))
+    engine = 8 * statistics.mean([*engine, seconds(lambda: attnscope.capture(model, images))])
+    result = f"{whole / engine:.2f}× ({whole:.0f} s against {engine:.0f} s)"
+    yield (
+        "`attnscope capture`, ViT-S on 2,000 JPEGs with stability, against ready tensors",
+        "at most 1.3× the time",
+        result,
+    )
+
+
+def _many(work, count):
+    shutil.rmtree(out := work / f"runs/{count}-images", ignore_errors=True)
+    return command("capture", SAMPLE, timing.jpegs(work / f"small-{count}", count, (128, 128)), "--out", out)
+
+
+def scale(work):
+    for count in (2000, 20_000):
+        timing.jpegs(work / f"small-{count}", count, (128, 128))
+    few, many = _many(work, 2000), _many(work, 20_000)
+    result = f"{many[0] / few[0]:.1f}× ({many[0]:.0f} s); {many[1] / few[1]:.2f}× ({many[1]:.0f} MB)"
+    yield "20,000 images against 2,000, sample model", "at most 10.5× the time; 1.1× the memory", result
+    signatures = np.random.default_rng(0).integers(256, size=(20_000, 32, 32), dtype=np.uint8)
+    yield "neighbour search, 20,000 images", "", f"{seconds(lambda: similarity.neighbours(signatures)):.1f} s"
+
+
+def _long_and_large(work):
+    if not (work / "runs/20000-images").exists():
+        _many(work, 20_000)
+    if not (work / "runs/500-steps").exists():
+        model, images = (
+            timing.model("vit_mini", num_classes=4),
+            TensorDataset(timing.tensors(32, 64), torch.arange(32) % 4),
+        )
+        with attnscope.Recorder(model, work / "runs/500-steps", images, images, quiet=True) as recorder:
+            for step in range(500):
+                recorder.record(step)
+    return ["20000-images", "500-steps"]
+
+
+def start_up(work):
+    def median(*arguments):
+        return statistics.median(command(*arguments)[0] for _ in range(5))
+
+    yield "`attnscope --help`", "0.3 s", f"{median('--help'):.2f} s"
+    for name in _long_and_large(work):
+        label = name.replace("-", " ")
+        yield f"`attnscope diagnose`, {label}", "2 s", f"{median('diagnose', work / 'runs' / name):.2f} s"
+        others = (f"{command(kind, work / 'runs' / name)[0]:.1f} s" for kind in ("report", "export"))
+        yield f"`report` and `export`, {label}", "", " and ".join(others)
+
+
+def viewer(work):
+    clicks = [
+        ("Images", "text=/^1 to 18 of/"),
+        ("Next", "text=/^19 to 36 of/"),
+        ("Open", "text=Every layer and head"),
+        ("Heads", ".mark-rect.role-mark path"),
+        ("Stability", "text=/^Stability (-?\\d|und)/"),
+        ("Compare", "text=Verdict at the end"),
+        ("Overview", "text=Normalisation"),
+    ]
+    for name in _long_and_large(work):
+        with browser.served(work / "runs") as port, browser.chromium() as chromium:
+            page = chromium.new_page(viewport={"width": 1440, "height": 900})
+
+            def until(act, sign, page=page):
+                time = seconds(lambda: (act(), page.wait_for_function("true"), page.locator(sign).first.wait_for()))
+                page.wait_for_selector(browser.IDLE)
+                page.wait_for_timeout(700)
+                return time
+
+            first = until(lambda: page.goto(f"http://127.0.0.1:{port}/?run={name}"), ".as-card")  # noqa: B023
+            buttons = [(page.get_by_text(text, exact=True).first, sign) for text, sign in clicks]
+            rounds = [[until(lambda b=b: b.dispatch_event("click"), sign) for b, sign in buttons] for _ in range(3)]
+            times = np.median(rounds, 0)
+            slowest = f"{times.max():.2f} s ({clicks[times.argmax()][0]}); first visit {max(rounds[0]):.2f} s"
+            result = f"{first:.1f} s; median {np.median(times):.2f} s, slowest {slowest}"
+        yield f"viewer, {name.replace('-', ' ')}: first page from a new server; a click", "3 s; 0.5 s", result
+
+
+def recorder(work):
+    for name, side, batches in (("ViT-B", 224, 1), ("ResNet-50", 224, 2), ("vit_mini", 64, 30)):
+        model, images = timing.model(name, num_classes=10).train(), timing.tensors(96, side)
+        data, optimiser = TensorDataset(images, torch.arange(96) % 10), torch.optim.AdamW(model.parameters(), 1e-5)
+
+        def steps(model=model, data=data, optimiser=optimiser, batches=batches):
+            for _ in range(batches):
+                x, y = (tensor[:32].to(DEVICE) for tensor in data.tensors)
+                torch.nn.functional.cross_entropy(model(x), y).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+
+        with attnscope.Recorder(model, tempfile.mkdtemp(dir=work), data, data, quiet=True) as recording:
+            numbers = iter(range(9))
+            contenders = {"train": steps, "record": lambda r=recording, n=numbers: r.record(next(n))}
+            race(contenders, 1)
+            times = race(contenders, 1 if side == 224 else 5)
+        size = sum(file.stat().st_size for file in (recording.path / "steps/00000000").iterdir())
+        size = 50 * size + sum(file.stat().st_size for file in (recording.path / "images").iterdir())
+        share = times["record"] / (times["train"] * 2000 / (32 * batches))
+        result = f"{share:.1%} ({times['record']:.2f} s); {size / 1e9:.2f} GB"
+        yield f"Recorder on {name}: share of an epoch of 2,000 images; 50 epochs", "5%; 1 GB", result
+
+
+def other_models(work):
+    for label, name, settings, count in (
+        ("one image, ViT-S", "ViT-S", {}, 1),
+        ("one image, ResNet-50", "ResNet-50", {}, 1),
+        ("Swin-T", "swin_tiny_patch4_window7_224", {}, 64 * SCALE),
+        ("ConvNeXt-T", "convnext_tiny", {}, 64 * SCALE),
+        ("ViT-S/14 at 518 pixels", "vit_small_patch14_dinov2", {"num_classes": 10}, 4 * SCALE),
+    ):
+        model = timing.model(name, **settings)
+        images = timing.tensors(count, model.pretrained_cfg["input_size"][1])
+        first = seconds(lambda m=model, x=images: attnscope.capture(m, x[:1]))
+        contenders = {"ours": lambda m=model, x=images: attnscope.capture(m, x), "bare": timing.forward(model, images)}
+        times = race(contenders, 9 if count == 1 else 2)
+        yield (
+            f"{label}, against a bare forward pass",
+            "",
+            f"{times['ours'] / times['bare']:.2f}× the time; first call {first:.1f} s",
+        )
+    folder, model = timing.jpegs(work / "large", 24, (4000, 3000)), timing.model("ViT-S")
+    attnscope.capture(model, timing.tensors(2))
+    yield "12-megapixel JPEGs, ViT-S", "", f"{24 / seconds(lambda: attnscope.capture(model, folder)):.1f} images/s"
+
+
+def precision(work):
+    for name in ("ViT-S", "ResNet-50"):
+        model, images = timing.model(name), timing.tensors(48 * SCALE)
+        exact = attnscope.capture(model, images)
+        (expected,) = exact.maps.values()
+        for kind in ("bfloat16", "float16"):
+            part = images[: 2 if (kind, DEVICE.type) == ("float16", "cpu") else None]  # emulated, and very slow
+
+            def low(model=model, part=part, kind=kind, exact=exact):
+                return attnscope.capture(model, part, precision=kind, target=exact.arrays["targets"][: len(part)])
+
+            (heat,) = low().maps.values()
+            error = np.abs(heat - expected[: len(part)]).max((1, 2)) / expected[: len(part)].max((1, 2))
+            times = race({"low": low, "full": lambda m=model, x=part: attnscope.capture(m, x)}, 2)
+            result = f"{times['full'] / times['low']:.2f}× as fast; map error {np.median(error):.1%} of its peak, worst {error.max():.1%}"
+            yield f"{name} in {kind}, against float32", "", result
