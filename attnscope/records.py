@@ -30,7 +30,7 @@ HEAD_METRICS = (
 
 def file_key(file: str) -> tuple[str, ...]:
     """A file's folder and name."""
-    return tuple(file.replace("\\", "/").split("/")[-2:])
+    return tuple(file.split("/" if "/" in file else "\\")[-2:])
 
 
 def under(arrays: Mapping[str, Array], folder: str) -> Arrays:

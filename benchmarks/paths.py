@@ -162,5 +162,6 @@ def precision(work):
             (heat,) = low().maps.values()
             error = np.abs(heat - expected[: len(part)]).max((1, 2)) / expected[: len(part)].max((1, 2))
             times = race({"low": low, "full": lambda m=model, x=part: attnscope.capture(m, x)}, 2)
-            result = f"{times['full'] / times['low']:.2f}× as fast; map error {np.median(error):.1%} of its peak, worst {error.max():.1%}"
+            result = f"{times['full'] / times['low']:.2f}× as fast; "
+            result += f"map error {np.median(error):.1%} of its peak, worst {error.max():.1%}"
             yield f"{name} in {kind}, against float32", "", result
