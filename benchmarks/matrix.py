@@ -65,13 +65,13 @@ def mark_test(model, size):
     found = attnscope.capture(model, images)
     with torch.no_grad():
         if _differ(found.logits, model(images), 1e-4):
-            return "wrong: the output changed"
+            return "fails: the output changed"
     heat = next((layer.maps for layer in found.layers.values() if layer.maps is not None), None)
     if heat is None:
         reason = found.notes[0].rpartition(": ")[2] if found.notes else "it has no softmax attention."
         return f"{'Grad-CAM' if found.maps else 'metrics'} only: {reason}"
     if not peaks_at_marks(heat):
-        return "wrong: the maps did not change most at the marks"
+        return "fails: the maps did not change most at the marks"
     pictured = sum(layer.maps is not None for layer in found.layers.values())
     lacking = [note.rpartition(": ")[2] for note in found.notes if not note.startswith("No rollout")]
     return "mapped" + (f" in part ({pictured} of its layers). Elsewhere {lacking[0]}" if lacking else "")
@@ -99,8 +99,8 @@ def gradcam_test(model, size):
     (gradient,) = torch.autograd.grad(logits.amax(1).sum(), last[-1])
     expected = (last[-1] * gradient.mean((2, 3), keepdim=True)).sum(1).relu().detach()
     if _differ(found.logits, logits.detach(), 1e-4) or not expected.any():
-        return "wrong: the output changed, or the map is empty"
-    return "wrong: the map differs" if _differ(found.maps["gradcam"], expected, 1e-3) else "mapped"
+        return "fails: the output changed, or the map is empty"
+    return "fails: the map differs" if _differ(found.maps["gradcam"], expected, 1e-3) else "mapped"
 
 
 def outcome(name):
@@ -114,8 +114,8 @@ def outcome(name):
 
 def table(names):
     rows = {name: outcome(name) for name in names}
-    mapped, wrong = (sum(result.startswith(word) for result in rows.values()) for word in ("mapped", "wrong"))
-    lines = [f"{mapped} of {len(rows)} are mapped with no flag ({mapped / len(rows):.0%}), and {wrong} are wrong.", ""]
+    mapped, failed = (sum(result.startswith(word) for result in rows.values()) for word in ("mapped", "fails"))
+    lines = [f"{mapped} of {len(rows)} are mapped with no flag ({mapped / len(rows):.0%}), and {failed} fail a check.", ""]
     lines += ["| model | outcome |", "|---|---|"]
     return "\n".join(lines + [f"| `{name}` | {result} |" for name, result in rows.items()])
 
@@ -132,6 +132,10 @@ at the mark, within one and a half cells. A layer that cannot be placed on the i
 says why.
 
 {attention}
+
+Two failures have been looked into. XCiT's first layer with a picture is its thirteenth, and one mark's change peaks
+just outside the limit; its maps equal the model's own matrix, which a test checks. Gemma 4's output moves by 2e-4, as
+much as it does between PyTorch's own two attention kernels.
 
 ## CNN families
 

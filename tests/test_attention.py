@@ -112,7 +112,9 @@ def test_pooled_keys_are_mapped_on_their_own_grid():
 
 def test_attention_between_channels_is_not_drawn_and_gradcam_still_is():
     model = timm.create_model("xcit_nano_12_p16_224", num_classes=3, depth=2).eval()
-    found = attnscope.capture(model, torch.randn(2, 3, 64, 64))
+    found = attnscope.capture(lively(model), images := torch.randn(2, 3, 64, 64))
+    pooling = references.unfused(model, images)[1]["cls_attn_blocks.0.attn"]
+    close(found.layers["cls_attn_blocks.0.attn"].maps, pooling[:, :, 0, 1:].unflatten(2, (4, 4)))
     assert found.layers["blocks.0.attn"].maps is None
     assert np.isfinite(found.layers["blocks.0.attn"].scatter).all()
     assert found.maps["gradcam"].shape == (2, 4, 4)

@@ -159,6 +159,13 @@ def test_lists_as_people_save_them(text, encoding):
     assert [(e.path.name, e.group) for e in listing.find("list.csv")] == [("a.png", "dent"), ("b c.png", "rost ü")]
 
 
+@given(st.text(st.characters(categories=["Lo"]), min_size=1, max_size=6))
+def test_utf_8_is_never_taken_for_another_encoding(name):
+    put("a.png")
+    Path("list.csv").write_text(f"file,label\na.png,{name}\nTotal,1\n", encoding="utf-8")
+    assert [entry.group for entry in listing.find("list.csv")] == [name]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from attnscope.errors import InputError, some
 from attnscope.images.decode import SUFFIXES
@@ -58,7 +58,7 @@ def _split_cells(path: Path) -> list[Cells]:
     """The separator is the one under which the first cells name files that exist."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_BYTES // 10**6} MB for a list of images.")
-    text = str(charset_normalizer.from_path(path).best() or "")
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
 
     def found(separator: str) -> int:
         cells = (cell for row in _rows(text[:20_000], separator) for cell in row if _is_image(cell))
@@ -95,7 +95,7 @@ def read(path: Path) -> list[Row]:
     header = known[-1] if known else header
     names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
     files = max(range(width), key=lambda column: counts[column] * (0.1 if "mask" in names[column] else 1))
-    body = [row for row in rows[start:] if row != header and row[files]]
+    body = [row for row in rows[start:] if row != header and "." in row[files]]  # not a footer or a total
     split = next((column for column in range(width) if names[column] in SPLIT_NAMES), None)
     others = [
         column
