@@ -111,3 +111,9 @@ def test_neighbours_and_near_duplicates_survive_a_change_of_exposure():
     darker = originals // 2 + 10
     assert (similarity.neighbours(np.concatenate([originals, darker]))[:300] == np.arange(300, 600)).all()
     assert similarity.near_duplicates(darker[:5], originals).tolist() == [[n, n] for n in range(5)]
+
+
+def test_parts_of_one_design_are_not_near_duplicates():
+    random = np.random.default_rng(0)
+    parts = (random.integers(200, size=(32, 32)) + random.integers(50, size=(200, 32, 32))).astype(np.uint8)
+    assert similarity.near_duplicates(parts[:101], parts[100:] // 2).tolist() == [[100, 0]]

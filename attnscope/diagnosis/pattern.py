@@ -114,6 +114,6 @@ def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forec
         return [Finding("collapse_ahead", message, ahead.probability, SURE, AGAINST_COLLAPSE, worst(1)[1])]
     if pattern == "scattered" and verdict == "overfitting":
         value, heads = worst(0)
-        message = f"{sentence(pattern)} Healthy runs show this too, so it describes the overfit and does not cause it."
+        message = f"{sentence(pattern)} Healthy runs show this too, so it is no sign of overfitting."
         return [Finding("scattered", message, value, SCATTERED, "Try a CNN, a hybrid or pretrained weights.", heads)]
     return []

@@ -90,7 +90,8 @@ def judge(evidence: Evidence) -> Diagnosis:
     train = _like_for_like(evidence.train, evidence.held_out)
     gap = difference(train, held_out)
     figures = (
-        f"Accuracy is {train.mean:.0%} on training images and {held_out.mean:.0%} on held-out ones, a gap of "
+        f"Accuracy is {train.mean:.0%} on {train.images:,} training images and {held_out.mean:.0%} on "
+        f"{held_out.images:,} held-out ones, a gap of "
         f"{100 * gap.mean:z.1f} points (95% interval {100 * gap.low:z.0f} to {100 * gap.high:z.0f})."
     )
     learned = (1 + 1 / len(np.unique(evidence.train.labels[evidence.train.labels >= 0]))) / 2
@@ -105,6 +106,10 @@ def judge(evidence: Evidence) -> Diagnosis:
     elif train.mean < learned:
         verdict, opening = "underfitting", "The model has not yet learned its training images."
         step = "Train for longer, with less augmentation, or at another learning rate."
+        if evidence.info["kind"] == "capture" and not {"as given", "stated by the checkpoint"} >= {
+            evidence.info["choices"][name] for name in ("size", "normalisation")
+        }:
+            step = f"If it did better in training, capture again with its --size, --mean and --std. If not: {step}"
         findings = [Finding(verdict, f"Training accuracy is {train.mean:.0%}.", train.mean, learned, step)]
     else:
         verdict, opening = "healthy", "No clear overfitting."

@@ -10,6 +10,8 @@ BLOCK = 20_000
 """Neighbours are sought among this many consecutive images, which keeps the time linear past it."""
 NEAR_DUPLICATE = 0.7
 """The correlation of fine detail from which two images count as shots of one thing."""
+BEYOND_THE_CROWD, IDENTICAL = 0.6, 0.99
+SHOTS, CROWD = 16, 32
 
 
 def signature(image: Image.Image) -> np.ndarray:
@@ -46,13 +48,19 @@ def neighbours(signatures: Any) -> np.ndarray:
     return found
 
 
-def near_duplicates(first: np.ndarray, second: np.ndarray, most: int = 8) -> np.ndarray:
+def near_duplicates(first: np.ndarray, second: np.ndarray, most: int = SHOTS) -> np.ndarray:
     """[pair, 2]: indices into `first` and `second`, at most `most` pairs for each of `first`."""
     left, right = _detail(first), _detail(second)
     pairs = []
     for start in range(0, len(left), 256):
         scores = left[start : start + 256] @ right.T
         for row in np.flatnonzero(scores.max(1) >= NEAR_DUPLICATE):
-            close = np.flatnonzero(scores[row] >= NEAR_DUPLICATE)
-            pairs += [(start + row, other) for other in close[np.argsort(-scores[row, close])[:most]]]
+            ranked = np.argpartition(-scores[row], np.arange(min(SHOTS + CROWD, len(right))))
+            close, crowd = ranked[:SHOTS], right[ranked[SHOTS : SHOTS + CROWD]]
+            # Parts of one design share fine detail too, so what the next most similar images have is taken out.
+            basis, details = np.linalg.qr(crowd.T)[0], np.vstack([left[start + row], right[close]])
+            own = _unit(details - details @ basis @ basis.T)
+            raw = scores[row, close]
+            is_same = (raw >= IDENTICAL) | ((raw >= NEAR_DUPLICATE) & (own[1:] @ own[0] >= BEYOND_THE_CROWD))
+            pairs += [(start + row, other) for other in close[is_same][:most]]
     return np.array(pairs, np.int64).reshape(-1, 2)

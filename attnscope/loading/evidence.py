@@ -15,7 +15,7 @@ from attnscope.images.labels import label_indices
 from attnscope.loading.loaded import Loaded
 from attnscope.metrics.outputs import log_probabilities
 
-IMAGES = 16
+IMAGES, SECOND_LOOK = 16, 64
 
 
 class Fit(NamedTuple):
@@ -25,9 +25,9 @@ class Fit(NamedTuple):
     """For each trained batch norm, how far its input is from the statistics that it stored."""
 
 
-def measure(loaded: Loaded, images: Source) -> Fit:
+def _measure(loaded: Loaded, images: Source, count: int) -> Fit:
     groups = images.groups() or [""] * images.count
-    attempts = map(images.using(loaded.preprocess).attempt, sampling.balanced(groups, IMAGES))
+    attempts = map(images.using(loaded.preprocess).attempt, sampling.balanced(groups, count))
     items = [item for item in attempts if isinstance(item, Item)]
     distances = []
 
@@ -55,7 +55,7 @@ def measure(loaded: Loaded, images: Source) -> Fit:
     return Fit(losses, np.array(distances))
 
 
-def clearly_best(fits: Sequence[Fit], norms: slice) -> tuple[int, str] | None:
+def _clearly_best(fits: Sequence[Fit], norms: slice) -> tuple[int, str] | None:
     """The reading that clearly beats the first, or the first if it clearly beats all others, and the reason."""
 
     def winner(scores: list[float], beats: Any) -> int | None:
@@ -76,4 +76,23 @@ def clearly_best(fits: Sequence[Fit], norms: slice) -> tuple[int, str] | None:
         return best, "lowest loss on the labelled images"
     if min(distances) < 0.5 and (best := winner(distances, lambda a, b: distances[a] < 0.6 * distances[b])) is not None:
         return best, "closest to the batch norms' stored statistics"
+    best = int(np.argmin(losses))
+    if losses[best] < min(0.8, 0.8 * losses[0]) and distances[best] == min(distances) < 0.8 * distances[0]:
+        return best, "lowest loss, and closest to the batch norms' stored statistics"
+    return None
+
+
+def choose(readings: Sequence[Loaded], images: Source, norms: slice = slice(None)) -> tuple[int, str] | None:
+    """Which reading the images speak for, and why. The first is the one to beat."""
+    first = _measure(readings[0], images, IMAGES)
+    if first.losses is None and not len(first.norms):
+        return None
+    fits = [first, *(_measure(reading, images, IMAGES) for reading in readings[1:])]
+    if found := _clearly_best(fits, norms):
+        return found
+    losses = [np.inf if fit.losses is None else fit.losses.mean() for fit in fits]
+    if min(losses) < 0.8 * losses[0] and images.count > IMAGES:  # A lead that more images may confirm.
+        pair = (0, int(np.argmin(losses)))
+        found = _clearly_best([_measure(readings[n], images, SECOND_LOOK) for n in pair], norms)
+        return found and (pair[found[0]], found[1])
     return None

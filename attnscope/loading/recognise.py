@@ -68,7 +68,7 @@ def architecture(weights: Weights, images: Source | None) -> Loaded:
     chosen, source = distinct[0], "recognised by the weights' names and shapes"
     if len(distinct) > 1:
         names = [loaded.name for loaded in distinct]
-        best = images and evidence.clearly_best([evidence.measure(x, images) for x in distinct], slice(None))
+        best = images and evidence.choose(distinct, images)
         if best:
             chosen, source = distinct[best[0]], f"{best[1]}, among {some(names)}"
         elif [bool(COMMON.fullmatch(name)) for name in names[:2]] == [True, False]:
@@ -80,9 +80,6 @@ def architecture(weights: Weights, images: Source | None) -> Loaded:
 
 def preprocessing(loaded: Loaded, images: Source, open_questions: set[str]) -> Loaded:
     """Leave the published normalisation and size only where the images clearly speak for others."""
-    base = evidence.measure(loaded, images)
-    if base.losses is None and not len(base.norms):
-        return loaded
     channels = len(loaded.preprocess.mean)
     sizes = {64, 128, 224}
     with suppress(OSError), Image.open(images.entries[0].path) as image:
@@ -95,7 +92,7 @@ def preprocessing(loaded: Loaded, images: Source, open_questions: set[str]) -> L
         key = next(iter(options[0]))
         others = [option for option in options if option[key] != getattr(loaded.preprocess, key)]
         if question in open_questions:
-            fits = [base, *(evidence.measure(loaded.changed("", **option), images) for option in others)]
-            if (best := evidence.clearly_best(fits, norms)) and best[0]:
-                loaded, base = loaded.changed(best[1], **others[best[0] - 1]), fits[best[0]]
+            readings = [loaded, *(loaded.changed("", **option) for option in others)]
+            if (best := evidence.choose(readings, images, norms)) and best[0]:
+                loaded = loaded.changed(best[1], **others[best[0] - 1])
     return loaded

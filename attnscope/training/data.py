@@ -143,7 +143,7 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
     check_classes(dict(Counter(e.group for e, *_ in read if e.split != "val")) or {"": 0}, {}, classes)
     signatures, labels = np.stack([r[2] for r in read]), np.searchsorted(classes, [r[0].group for r in read])
     is_val = np.array([entry.split == "val" for entry, *_ in read])
-    if not is_val.any():
+    if not (is_given := bool(is_val.any())):
         is_val = held_out(labels, signatures)
     if not is_val.any():
         raise InputError("No image can be held out: there are too few, or all are near-duplicates. Add a val/ folder.")
@@ -151,7 +151,7 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
         Images([read[n][0] for n in rows], [read[n][1] for n in rows], labels[rows].tolist(), preprocess, how)
         for rows, how in ((np.flatnonzero(~is_val), augment), (np.flatnonzero(is_val), "none"))
     )
-    pairs = similarity.near_duplicates(signatures[is_val], signatures[~is_val], most=1)
+    pairs = similarity.near_duplicates(signatures[is_val], signatures[~is_val], most=1) if is_given else []
     return Data(
         train,
         val,

@@ -176,11 +176,11 @@ def draw(runs, path):
             paths.plot(*course, color=colour, linewidth=0.7, alpha=0.7)
         label = "ended collapsed" if ended else "did not"
         attention.scatter(group.scatter, 100 * group.gap, 14, colour, label=label)
-        confidence.scatter(100 * group["confidence"] - 100 * group.accuracy, 100 * group.gap, 14, colour)
+        confidence.scatter(group["confidence"], 100 * group.gap, 14, colour)
     paths.axvline(0.2, color="0.3", linestyle=":")
     paths.set(xlabel="share of the run", ylabel="collapse", title="Collapse shows early")
     attention.set(xlabel="scatter at the end", ylabel="accuracy gap, points", title="Attention against the gap")
-    confidence.set(xlabel="held-out confidence minus accuracy, points", title="Outputs against the gap")
+    confidence.set(xlabel="held-out confidence at the end", title="Confidence against the gap")
     attention.legend(frameon=False, loc="upper left")
     path.write_bytes(figure._repr_png_())
 
