@@ -115,7 +115,10 @@ def outcome(name):
 def table(names):
     rows = {name: outcome(name) for name in names}
     mapped, failed = (sum(result.startswith(word) for result in rows.values()) for word in ("mapped", "fails"))
-    lines = [f"{mapped} of {len(rows)} are mapped with no flag ({mapped / len(rows):.0%}), and {failed} fail a check.", ""]
+    lines = [
+        f"{mapped} of {len(rows)} are mapped with no flag ({mapped / len(rows):.0%}), and {failed} fail a check.",
+        "",
+    ]
     lines += ["| model | outcome |", "|---|---|"]
     return "\n".join(lines + [f"| `{name}` | {result} |" for name, result in rows.items()])
 

@@ -62,7 +62,9 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (target := page.parent / path if path else page).exists()
         if anchor:
-            assert anchor in [text.lower().replace(" ", "-") for text in re.findall(r"^#+ (.*)", target.read_text(), re.M)]
+            assert anchor in [
+                text.lower().replace(" ", "-") for text in re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            ]
 
 
 def test_the_reference_names_every_option():

@@ -102,6 +102,14 @@ def test_bad_classes_are_named_before_training(data, removed, cause):
     assert not Path("runs").exists()
 
 
+def test_the_split_does_not_depend_on_the_input_size(data, monkeypatch):
+    seen, split = [], datasets.held_out
+    monkeypatch.setattr(datasets, "held_out", lambda *given: seen.append(given[1]) or split(*given))
+    for side in (16, 96):
+        datasets.load(*datasets.find(data / "images/train", None), attnscope.Preprocess((side, side)), "none", False)
+    np.testing.assert_array_equal(*seen)
+
+
 def test_a_nan_loss_is_named_and_what_was_recorded_is_kept(data):
     with pytest.raises(attnscope.ModelError, match="NaN or infinite in epoch 1"):
         attnscope.train(data, "vit-mini", "run", lr=1e30, **SMALL)

@@ -73,7 +73,7 @@ def write_animation(run: Run, out: Path) -> Path:
                 frame.paste(image, (4 + column * (TILE + 4), 28 + line * (image.height + 4)))
         scale = f"black is {overlays.TICKS[0]} and yellow {overlays.TICKS[-1]} times a flat map"
         ImageDraw.Draw(frame).text((6, 5), f"step {step}: {method} ({scale})", "black", font_size=15)
-        frames.append(frame)
+        frames.append(frame.quantize(method=Image.Quantize.MAXCOVERAGE))
     durations = [250] * (len(frames) - 1) + [1500]
     replace(
         out,

@@ -29,8 +29,8 @@ MAX_IMAGES = 100_000
 """Near-duplicates are sought among all pairs."""
 
 
-def _read(entry: Entry, preprocess: Preprocess) -> Image.Image:
-    pixels = preprocess.pixels(decode.read(entry.path))
+def _fitted(planes: list[Image.Image], preprocess: Preprocess) -> Image.Image:
+    pixels = preprocess.pixels(planes)
     return Image.fromarray((pixels.transpose(1, 2, 0) * 255 + 0.5).astype(np.uint8))
 
 
@@ -61,7 +61,8 @@ class Images(Dataset[tuple[Tensor, int]]):
         return len(self.entries)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self._transform(self.cached[index] or _read(self.entries[index], self.preprocess)), self.labels[index]
+        image = self.cached[index] or _fitted(decode.read(self.entries[index].path), self.preprocess)
+        return self._transform(image), self.labels[index]
 
 
 @dataclass(frozen=True)
@@ -129,11 +130,13 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
     def attempt(entry: Entry) -> tuple[Entry, Image.Image | None, np.ndarray] | None:
         tick(1)
         try:
-            image = _read(entry, preprocess)
+            planes = decode.read(entry.path)
         except InputError as error:
             skipped[str(entry.path)] = str(error)
             return None
-        return entry, image if keep else None, similarity.signature(image)
+        # At one size for every model, so that all of them get the same split.
+        signature = similarity.signature(_fitted(planes, replace(preprocess, size=(64, 64))))
+        return entry, _fitted(planes, preprocess) if keep else None, signature
 
     with (
         counting("Reading images", len(entries), progress) as tick,

@@ -16,7 +16,7 @@ LARGE, SMALL = 336, 88
 
 def _filmstrip(view: View, row: int, method: str) -> None:
     tiles = []
-    for step in series.spaced(view.steps, 10):
+    for step in series.spaced(view.steps, 9):
         try:
             tiles.append((overlays.draw(view.run.load(step, view.split), [row], method, 104)[0], f"step {step}"))
         except RunError as error:

@@ -10,7 +10,7 @@ from attnscope.sharing.markup import parts
 from attnscope.viewer import controls
 from attnscope.viewer.selection import View
 
-SHEET, TILE = 6, 128
+SHEET, TILE = 6, 122
 
 
 def show(view: View) -> None:
@@ -42,12 +42,7 @@ def show(view: View) -> None:
         for row in rows.tolist():
             pair = [row, neighbours[row]]
             bare, maps = (overlays.draw(capture, pair, shown) for shown in (None, method))
-            tiles = [
-                (bare[0], capture.image_name(pair[0])),
-                (maps[0], ""),
-                (maps[1], ""),
-                (bare[1], capture.image_name(pair[1])),
-            ]
-            st.html(
-                parts.row(tiles, TILE, f"Stability {scores[row]:.2f}".replace("nan", "undefined")), width=4 * TILE + 20
-            )
+            tiles = [(image, "") for image in (bare[0], *maps, bare[1])]
+            score = f"{scores[row]:.2f}".replace("nan", "undefined")
+            label = f"Stability {score}: {' and '.join(map(capture.image_name, pair))}"
+            st.html(parts.row(tiles, TILE, label), width=4 * TILE + 20)

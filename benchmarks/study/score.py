@@ -159,6 +159,7 @@ def advice(runs, reruns):
     print(
         f"The advice prevented the collapse in {share(~pairs.collapsed.astype(bool))}; accuracy {gain:+.1f} points.\n"
     )
+    print(pairs.groupby("part before").collapsed.agg(lambda ended: share(~ended.astype(bool))), "\n")
     small = runs[runs.collapsed.notna() & (runs.part != "pretrained")]
     cells = small.groupby(["rate", "decay"]).collapsed.agg(lambda x: f"{sum(x)} of {len(x)}").unstack(fill_value="–")
     table(
