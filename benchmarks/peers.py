@@ -2,6 +2,7 @@
 
 import copy
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -44,8 +45,8 @@ def gradcam(work):
     ours, few = attnscope.capture(model, images).maps["gradcam"][:8], images[:8].to(DEVICE)
     _check_equal(ours, by_captum(few, targets))
     _check_equal(ours, by_torchcam(few))
-    _check_equal(torch.nn.functional.interpolate(torch.tensor(ours)[:, None], 224, mode="bilinear"), package(few))
-    steps = {"Captum": by_captum, "torchcam": by_torchcam, "`grad-cam`": package}
+    _check_equal(torch.nn.functional.interpolate(torch.tensor(ours)[:, None], 224, mode="bilinear"), package(few, None))
+    steps = {"Captum": by_captum, "torchcam": by_torchcam, "`grad-cam`": lambda batch: package(batch, None)}
     part = images[: len(images) // 4]
     contenders = {name: at_best_batch(step, part) for name, step in steps.items()}
     contenders |= {"bare": timing.forward(model, part), "ours": lambda: attnscope.capture(model, images)}
@@ -57,6 +58,15 @@ def gradcam(work):
         "2× as fast",
         f"{lead:.2f}× (images/s: {listed})",
     )
+    square = torch.randn(2048, 2048, device=DEVICE)
+    if DEVICE.type == "cpu":  # ResNet-50 takes 8.2 GFLOP an image.
+        product = partial(torch.ops.mkldnn._linear_pointwise, square, square, None, "none", [], "")
+        peak = 2 * 2048**3 / min(timing.seconds(product) for _ in range(20)) / 1e9
+        yield (
+            "the same, as a share of the fastest matrix product",
+            "",
+            f"{8.2 * speed['ours'] / peak:.0%} of {peak:.0f} GFLOP/s",
+        )
     yield "the same, against `grad-cam`", "4× as fast", f"{speed['ours'] / speed['`grad-cam`']:.2f}×"
 
 

@@ -14,6 +14,8 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+from attnscope.loading import small_models  # noqa: F401
+
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 SCALE = 1 if DEVICE.type == "cpu" else 16
 """How many times more images, and larger batches, the device is given."""

@@ -181,6 +181,14 @@ def test_an_ambiguous_list_names_the_cause(text, cause):
         listing.find("list.csv")
 
 
+@given(st.integers(1, 20), st.integers(1, 9), st.booleans())
+def test_images_arrive_once_and_in_order(count, chunk, early):
+    source = open_source(torch.arange(float(count)).view(-1, 1, 1, 1).expand(-1, 3, 4, 4))
+    assert [(n, item.values.max()) for n, item in source.stream(range(count), chunk, early)] == [
+        (n, n) for n in range(count)
+    ]
+
+
 def test_every_form_of_input_gives_the_same():
     model, images = resnet(), [photo.resize((32, 32)) for photo in photos()]
     tensor = torch.stack([transforms.ToTensor()(image) for image in images])

@@ -89,8 +89,9 @@ def judge(evidence: Evidence) -> Diagnosis:
     assert evidence.train and evidence.held_out
     train = _like_for_like(evidence.train, evidence.held_out)
     gap = difference(train, held_out)
+    images = "class-balanced training probes" if evidence.info["kind"] == "training" else "training images"
     figures = (
-        f"Accuracy is {train.mean:.0%} on {train.images:,} training images and {held_out.mean:.0%} on "
+        f"Accuracy is {train.mean:.0%} on {train.images:,} {images} and {held_out.mean:.0%} on "
         f"{held_out.images:,} held-out ones, a gap of "
         f"{100 * gap.mean:z.1f} points (95% interval {100 * gap.low:z.0f} to {100 * gap.high:z.0f})."
     )
@@ -100,7 +101,8 @@ def judge(evidence: Evidence) -> Diagnosis:
         verdict, onset = "overfitting", _onset(evidence)
         opening = "The model is overfitting" + ("." if onset is None else f", since step {onset}.")
         worst = np.argsort(-np.nan_to_num(evidence.held_out.metrics["loss"]))
-        step = "Add training images, start from pretrained weights, or augment more heavily."
+        weights = "" if evidence.info.get("pretrained") else ", start from pretrained weights,"
+        step = f"Add training images{weights} or augment more heavily."
         step += f" Held-out loss was lowest at step {best}." if best is not None else ""
         findings = [Finding(verdict, figures, gap.mean, GAP, step, image_names(evidence.held_out, worst, 5))]
     elif train.mean < learned:

@@ -97,7 +97,9 @@ class Job:
     ) -> Iterator[tuple[list[int], list[Item]]]:
         positions: list[int] = []
         items: list[Item] = []
-        for index, item in source.stream(indices, max(2 * self.engine.batch_size, 32)):
+        # On a processor, decoding beside the model would stall its threads at every layer.
+        early = self.engine.device.type != "cpu"
+        for index, item in source.stream(indices, max(self.engine.batch_size, 32), early):
             if isinstance(item, InputError):
                 if not source.entries:
                     raise InputError(f"{source.name(index).capitalize()} cannot be used: {item}.")

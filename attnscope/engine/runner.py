@@ -42,6 +42,8 @@ class Engine:
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
         pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
+        if self.device.type == "cpu" and not self.plan.sites:
+            pixels //= 2  # A CNN's first layers are large.
         self.batch_size = batch_size or min(max(pixels // (shape[1] * shape[2]), 1), 128)
         shared = {
             layout: Weights(layout, self.plan.has_class_token, self.device) for layout in set(self.plan.layers.values())

@@ -1,11 +1,10 @@
 """Every form in which images arrive, as one kind of list."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -123,17 +122,19 @@ class Source:
         except InputError as error:
             return error
 
-    def stream(self, indices: Sequence[int], ahead: int) -> Iterator[tuple[int, Item | InputError]]:
-        """In order, decoded in parallel and at most `ahead` images early."""
+    def stream(
+        self, indices: Sequence[int], chunk: int, early: bool = False
+    ) -> Iterator[tuple[int, Item | InputError]]:
+        """In order, each `chunk` decoded in parallel. If `early`, the next is decoded while this one is used."""
         if not self.is_thread_safe or len(indices) < 4:
             yield from ((index, self.attempt(index)) for index in indices)
             return
-        waiting: deque[Future[Item | InputError]] = deque()
-        upcoming = iter(indices)
+        parts = [indices[start : start + chunk] for start in range(0, len(indices), chunk)]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            for index in indices:
-                waiting.extend(pool.submit(self.attempt, n) for n in islice(upcoming, ahead - len(waiting)))
-                yield index, waiting.popleft().result()
+            started = (pool.map(self.attempt, part) for part in parts)
+            ready = (first for first, _ in pairwise(chain(started, [iter(())]))) if early else started
+            for part, items in zip(parts, ready, strict=True):
+                yield from zip(part, list(items), strict=True)
 
     def first(self) -> Item:
         for index in range(self.count):
