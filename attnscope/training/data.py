@@ -154,7 +154,7 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
         Images([read[n][0] for n in rows], [read[n][1] for n in rows], labels[rows].tolist(), preprocess, how)
         for rows, how in ((np.flatnonzero(~is_val), augment), (np.flatnonzero(is_val), "none"))
     )
-    pairs = similarity.near_duplicates(signatures[is_val], signatures[~is_val], most=1) if is_given else []
+    pairs: Any = similarity.near_duplicates(signatures[is_val], signatures[~is_val], most=1) if is_given else []
     return Data(
         train,
         val,
