@@ -86,10 +86,8 @@ def test_shifted_windows_are_undone_as_the_model_partitions_them(name):
         ("deit_tiny_distilled_patch16_224", 224),
         ("pvt_v2_b0", 128),
         ("levit_128s", 224),
-        ("mobilevit_xxs", 128),
         ("maxvit_pico_rw_256", 256),
         ("convit_tiny", 224),
-        ("hybrid_mini", 64),
     ],
 )
 def test_a_mark_moves_the_map_where_it_lies(name, size):
@@ -102,6 +100,19 @@ def test_the_mark_test_catches_a_turned_or_mirrored_map(spoil):
     heat = np.array([np.zeros((14, 14)), *(np.exp(-9 * ((cells - mark) ** 2).sum(2)) for mark in MARKS)])[:, None]
     assert peaks_at_marks(heat)
     assert not peaks_at_marks(spoil(heat, 2, 3))
+
+
+def test_mobilevits_interleaved_windows_are_undone():
+    model, images = awake("mobilevit_xxs", (64, 128))[0], torch.randn(2, 3, 64, 128)
+    name, matrix = next(iter(references.unfused(model, images)[1].items()))
+    by_window = matrix.mean(2).view(2, 2, 2, 4, 4, 8) / 4  # image, place in a patch, head, patch
+    close(attnscope.capture(model, images).layers[name].maps, by_window.permute(0, 3, 4, 1, 5, 2).reshape(2, 4, 8, 16))
+
+
+def test_the_hybrids_tokens_lie_on_its_stems_grid():
+    model, images = lively(timm.create_model("hybrid_mini")), torch.randn(2, 3, 32, 64)
+    matrix = references.unfused(model, images)[1]["blocks.0.attn"]
+    close(attnscope.capture(model, images).layers["blocks.0.attn"].maps, matrix.mean(2).view(2, 4, 4, 8))
 
 
 def test_pooled_keys_are_mapped_on_their_own_grid():

@@ -13,6 +13,7 @@ from torch import nn
 
 import attnscope
 from attnscope.engine import runner
+from benchmarks.matrix import awake
 from tests import references
 from tests.support import close, lively, resnet, vit
 
@@ -114,7 +115,7 @@ def test_a_sharded_model_is_refused():
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="the fast path needs oneDNN")
 @pytest.mark.parametrize("name", ["resnet18", "resnet26", "efficientnet_b0", "convnext_atto", "densenet121"])
 def test_the_fast_path_gives_the_models_own_output(name):
-    model, images = lively(timm.create_model(name, num_classes=4)), torch.randn(32, 3, 64, 64)
+    model, images = awake(name, (64, 64))[0], torch.randn(32, 3, 64, 64)
     model.get_classifier().weight.data.abs_()  # so that no map is empty
     before = state(model)
     found = attnscope.capture(model, images, device="cpu")

@@ -76,7 +76,8 @@ def read(path: Path) -> Iterator[Reader]:
     try:
         if not path.is_file():
             raise RunError(f"{path} is missing.")
-        with h5py.File(path, "r", locking=False) as file:
+        # Through Python, so that HDF5 takes no lock and does not mind who else has the file open.
+        with path.open("rb", buffering=0) as raw, h5py.File(raw, "r") as file:
             version = int(file.attrs["format_version"])
             if version > FORMAT_VERSION:
                 raise RunError(
@@ -84,5 +85,5 @@ def read(path: Path) -> Iterator[Reader]:
                     "Upgrade attnscope."
                 )
             yield Reader(file, path.stat().st_size)
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, IndexError) as error:
+    except (OSError, OverflowError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, IndexError) as error:
         raise RunError(f"{path} is damaged: {first_line(error)}") from error
