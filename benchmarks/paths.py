@@ -75,7 +75,7 @@ def start_up(work):
 def viewer(work):
     clicks = [
         ("Images", "text=/^1 to 18 of/"),
-        ("Next", "text=/^19 to 36 of/"),
+        ("Next", "text=/^19 to /"),
         ("Open", "text=Every layer and head"),
         ("Heads", ".mark-rect.role-mark path"),
         ("Stability", "text=/^Stability (-?\\d|und)/"),

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
+# The slow imports come before the address is shown, so that the first page does not wait for them.
+STREAMLIT = "import attnscope.comparison, attnscope.sharing.markup, matplotlib, streamlit.web.cli as cli; cli.main()"
 
 
 @contextmanager
@@ -18,7 +20,7 @@ def serving(root: Path, host: str = LOOPBACK, port: int | None = None) -> Iterat
     flags += ["--server.allowedHosts=*"] if host not in (LOOPBACK, "localhost") else []
     script = str(Path(__file__).with_name("app.py"))
     # -P keeps the working folder, which may hold anyone's files, off the import path.
-    with subprocess.Popen([sys.executable, "-P", "-m", "streamlit", "run", *flags, script, "--", str(root)]) as server:
+    with subprocess.Popen([sys.executable, "-P", "-c", STREAMLIT, "run", *flags, script, "--", str(root)]) as server:
         before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         try:
             yield server

@@ -35,11 +35,13 @@ def choose(
     **settings: Any,
 ) -> T:
     """A widget for one of `options`. The default is left out of the URL, so it may move, as the last step does."""
-    st.session_state[key] = value = chosen(key, options, default)
+    value = chosen(key, options, default)
+    if st.session_state.get(key) != value:  # Setting it anyway would undo a click that is under way.
+        st.session_state[key] = value
 
     def changed() -> None:
-        new = st.session_state[key]
-        go(**{key: None if new == default else new}, **dict.fromkeys(name for name in resets if name != key))
+        if (new := st.session_state[key]) != value:
+            go(**{key: None if new == default else new}, **dict.fromkeys(name for name in resets if name != key))
 
     widget(label, options, key=key, on_change=changed, **settings)
     return value
