@@ -15,14 +15,19 @@ Rows = tuple[list[str], list[list[str]]]
 """Column names, and cells."""
 
 
-def description(run: Run) -> str:
+def extent(run: Run) -> str:
+    """The model, and how many images and steps."""
     counts = ", ".join(
         f"{n:,} {SPLIT_NAMES[split]}".removesuffix(" all")
         for split, n in run.info["splits"].items()
         if split in SPLIT_NAMES
     )
     steps = len(run.steps)
-    return f"{run.info['model']} on {counts} images" + (f"; {steps} steps" * (steps > 1)) + f"; {run.state}"
+    return f"{run.info['model']} on {counts} images" + f"; {steps} steps" * (steps > 1)
+
+
+def description(run: Run) -> str:
+    return f"{extent(run)}; {run.state}"
 
 
 def settings(info: dict[str, Any]) -> list[list[str]]:

@@ -36,8 +36,7 @@ def _runs(root: Path) -> dict[str, Path]:
     return {str(path.relative_to(root)).encode(errors="replace").decode(): path for path in found}
 
 
-def _stamp(root: Path) -> object:
-    runs = _runs(root)
+def _stamp(runs: dict[str, Path]) -> object:
     try:
         run = opened(runs[st.query_params["run"]])
         return sorted(runs), run.steps, run.state
@@ -47,7 +46,7 @@ def _stamp(root: Path) -> object:
 
 @st.fragment(run_every=POLL_SECONDS)
 def _follow(root: Path) -> None:
-    if (stamp := _stamp(root)) != st.session_state.get("stamp"):
+    if (stamp := _stamp(_runs(root))) != st.session_state.get("stamp"):
         st.session_state["stamp"] = stamp
         st.rerun()
 
@@ -58,7 +57,7 @@ def _show(runs: dict[str, Path]) -> None:
     run.damaged.clear()
     state, steps = run.state, run.steps
     st.sidebar.badge(state, color=STATES[state])  # type: ignore[arg-type]
-    st.sidebar.text(summaries.description(run).rpartition(";")[0])
+    st.sidebar.text(summaries.extent(run))
     page = choose(
         st.segmented_control,
         "Page",
@@ -103,7 +102,7 @@ def main() -> None:
     runs = _runs(root)
     if runs and st.query_params.get("run") not in runs:
         go(run=next(iter(runs)))
-    st.session_state["stamp"] = _stamp(root)
+    st.session_state["stamp"] = _stamp(runs)
     with st.sidebar:
         _follow(root)
     if not runs:
