@@ -79,13 +79,7 @@ def _row(run: Run) -> tuple[dict[str, Any], dict[Any, bool]]:
     judged, (best, logits, labels, names) = verdict.judge(evidence), _scored(run, evidence)
     facts: dict[str, Any] = next((line for line in reversed(run.lines()) if line.get("event") == "finished"), {})
     method, checkpoint = next(iter(evidence.main.maps), None), run.path / "best.pt"
-    row = {
-        "model": run.info["model"],
-        "best_step": best,
-        "verdict": judged.verdict,
-        "gap": judged.gap,
-        "map": method,
-    }
+    row = {"model": run.info["model"], "best_step": best, "verdict": judged.verdict, "gap": judged.gap, "map": method}
     row |= {f"{kind}_stability": evidence.curve(f"{method}.{kind}_stability")[-1] for kind in ("view", "neighbour")}
     row |= {
         "parameters": evidence.info["parameters"],
@@ -115,11 +109,7 @@ def _remark(first: str, second: str, results: dict[str, dict[Any, bool]]) -> str
         is_clear, test = p < 0.05, f"McNemar's exact test on the same {len(ours):,} images, p = {p:.2g}"
     else:
         apart = difference(*(mean_interval(np.array(list(side.values()))) for side in (ours, theirs)))
-        gap, is_clear, test = (
-            apart.mean,
-            apart.low > 0 or apart.high < 0,
-            "on different images, by the 95% interval",
-        )
+        gap, is_clear, test = (apart.mean, apart.low > 0 or apart.high < 0, "on different images, by the 95% interval")
     ahead, behind = (first, second) if gap >= 0 else (second, first)
     judgement = "more than noise" if is_clear else "within noise"
     return f"{ahead} is {100 * abs(gap):.1f} points more accurate than {behind}: {judgement} ({test})."

@@ -26,17 +26,13 @@ def draw(kind: str, side: int, random: np.random.Generator) -> tuple[Image.Image
     if kind == "scratch":
         angle, along = random.uniform(0, np.pi), np.linspace(-1, 1, 12)[:, None]
         direction = np.array([np.cos(angle), np.sin(angle)])
-        path = along * direction * random.uniform(0.12, 0.22) + along**2 * direction[::-1] * [
-            1,
-            -1,
-        ] * random.normal(0, 0.03)
+        path = along * direction * random.uniform(0.12, 0.22) + along**2 * direction[::-1] * [1, -1] * random.normal(
+            0, 0.03
+        )
         line = Image.new("L", (4 * side, 4 * side))
         ImageDraw.Draw(line).line(((centre[::-1] + path) * 4 * side).flatten().tolist(), 255, round(side * 0.08))
         mark = np.asarray(line.reduce(4)) / 255
-        image, mask = (
-            image + random.uniform(0.25, 0.4) * mark[..., None],
-            gaussian_filter(mark, side / 64) > 0.1,
-        )
+        image, mask = (image + random.uniform(0.25, 0.4) * mark[..., None], gaussian_filter(mark, side / 64) > 0.1)
     elif kind == "dent":
         radius = random.uniform(0.07, 0.11)
         hollow = np.exp(-((np.hypot(down, right) / radius) ** 4))
@@ -45,10 +41,7 @@ def draw(kind: str, side: int, random: np.random.Generator) -> tuple[Image.Image
     elif kind == "stain":
         edge = np.hypot(down, right) / random.uniform(0.08, 0.13) + 0.2 * _noise(random, side, 0.035)
         blot = np.clip((1 - edge) * 5, 0, 1)
-        image, mask = (
-            image * (1 - blot[..., None] * np.array([0.1, 0.28, 0.5]) * random.uniform(0.6, 1)),
-            blot > 0.1,
-        )
+        image, mask = (image * (1 - blot[..., None] * np.array([0.1, 0.28, 0.5]) * random.uniform(0.6, 1)), blot > 0.1)
     pixels = np.clip(image + random.normal(0, 0.008, image.shape), 0, 1) * 255
     return Image.fromarray(pixels.astype(np.uint8)), Image.fromarray((mask * 255).astype(np.uint8))
 

@@ -16,16 +16,7 @@ Array = Any
 Arrays = dict[str, Array]
 """Arrays whose first axis is the image, by path: "logits", "maps/rollout", "layers/blocks.0.attn/scatter"."""
 
-HEAD_METRICS = (
-    "entropy",
-    "scatter",
-    "collapse",
-    "selectivity",
-    "distance",
-    "prefix_share",
-    "sink",
-    "max_logit",
-)
+HEAD_METRICS = ("entropy", "scatter", "collapse", "selectivity", "distance", "prefix_share", "sink", "max_logit")
 
 
 def file_key(file: str) -> tuple[str, ...]:

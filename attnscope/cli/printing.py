@@ -85,16 +85,11 @@ def diagnosis(found: Diagnosis) -> None:
     if found.heads:
         tallies = ((name, Counter(heads)) for name, heads in found.heads.items())
         _table(
-            ["Layer", "Heads"],
-            ([name, ", ".join(f"{n} {kind}" for kind, n in t.most_common())] for name, t in tallies),
+            ["Layer", "Heads"], ([name, ", ".join(f"{n} {kind}" for kind, n in t.most_common())] for name, t in tallies)
         )
     for finding in found.findings:
         say(f"\n{finding.title} ({finding.value:.3g}; threshold {finding.threshold:.3g})", "bold yellow")
-        for line in (
-            finding.message,
-            *(f"- {item}" for item in finding.evidence[:5]),
-            f"Next: {finding.next_step}",
-        ):
+        for line in (finding.message, *(f"- {item}" for item in finding.evidence[:5]), f"Next: {finding.next_step}"):
             console.print(Padding(plain(line), (0, 2), expand=False))
     for line in found.advice:
         console.print(f"\n{line}")

@@ -10,11 +10,7 @@ from attnscope.store.reader import Run, open_run
 
 def assess(evidence: Evidence, latency_ms: float | None = None, gpu_hours: float | None = None) -> Diagnosis:
     judged = verdict.judge(evidence)
-    overall, heads, forecast = (
-        pattern.overall(evidence),
-        pattern.by_head(evidence),
-        pattern.forecast(evidence),
-    )
+    overall, heads, forecast = (pattern.overall(evidence), pattern.by_head(evidence), pattern.forecast(evidence))
     findings = [*judged.findings, *pattern.findings(evidence, judged.verdict, overall, forecast)]
     findings += filter(None, (check(evidence) for check in faults.CHECKS))
     return Diagnosis(

@@ -52,28 +52,16 @@ def normalisation(evidence: Evidence) -> Finding | None:
     step = "Scale to 0..1, then apply one Normalize to both splits"
     if (highest := max((high for _, high in ranges.values()), default=0)) > 20:
         return Finding(
-            "not_normalised",
-            f"Input values reach {highest:.0f}: they look like raw pixels.",
-            highest,
-            20,
-            step + ".",
+            "not_normalised", f"Input values reach {highest:.0f}: they look like raw pixels.", highest, 20, step + "."
         )
     if raw and (lowest := min(low for low, _ in ranges.values())) < -0.5:
         return Finding(
-            "not_normalised",
-            f"Only one split is normalised; {raw[0]} lies in 0..1.",
-            lowest,
-            -0.5,
-            step + ".",
+            "not_normalised", f"Only one split is normalised; {raw[0]} lies in 0..1.", lowest, -0.5, step + "."
         )
     if raw and evidence.info["choices"]["normalisation"].startswith("published") and any(expected["mean"]):
         message = "The input lies in 0..1, and this architecture is published for normalised input."
         return Finding(
-            "not_normalised",
-            message,
-            ranges[raw[0]][0],
-            0,
-            f"{step}: mean {expected['mean']}, std {expected['std']}.",
+            "not_normalised", message, ranges[raw[0]][0], 0, f"{step}: mean {expected['mean']}, std {expected['std']}."
         )
     return None
 
@@ -143,10 +131,7 @@ def majority(evidence: Evidence) -> Finding | None:
         name: evidence.info.get("class_counts", {}).get(evidence.split, {}).get(name, n) for name, n in present.items()
     }
     recall = {name: float(np.nanmean(correct[groups == name])) for name in counts}
-    plain, balanced = (
-        np.average(list(recall.values()), weights=list(counts.values())),
-        np.mean(list(recall.values())),
-    )
+    plain, balanced = (np.average(list(recall.values()), weights=list(counts.values())), np.mean(list(recall.values())))
     largest = max(counts, key=counts.__getitem__)
     if plain - balanced < FLATTERY or counts[largest] < 0.5 * sum(counts.values()):
         return None

@@ -98,16 +98,7 @@ def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forec
         step = AGAINST_COLLAPSE
         if verdict == "healthy":
             step = "Look at the maps: where one spot decides the class, every query may rightly look at it."
-        return [
-            Finding(
-                "collapsed",
-                sentence(pattern),
-                value,
-                COLLAPSED + _started_at(evidence),
-                step,
-                heads,
-            )
-        ]
+        return [Finding("collapsed", sentence(pattern), value, COLLAPSED + _started_at(evidence), step, heads)]
     is_early = evidence.steps[-1] < (evidence.info.get("planned") or np.inf) / 2
     if ahead and ahead.probability >= SURE and is_early:
         message = f"At step {ahead.step}, attention is heading for collapse ({ahead.probability:.0%} likely)."

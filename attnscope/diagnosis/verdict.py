@@ -67,10 +67,7 @@ def _lacking(evidence: Evidence, train: Estimate, held_out: Estimate) -> Finding
     elif not evidence.train or not evidence.held_out:
         what = "It takes both training and held-out images to see a gap."
     elif not count:
-        what, step = (
-            "The images have no labels that match the model's classes.",
-            "Name the folders as its classes.",
-        )
+        what, step = ("The images have no labels that match the model's classes.", "Name the folders as its classes.")
     elif count < MIN_IMAGES:
         what = f"There are {train.images} labelled training and {held_out.images} held-out images."
         step = f"Add images until each split has at least {MIN_IMAGES}."

@@ -153,12 +153,7 @@ def _splits(source: Source) -> dict[str, Source]:
 
 
 def capture_run(
-    model: Model,
-    images: Any,
-    out: str | os.PathLike[str] | None = None,
-    *,
-    ranks: bool = False,
-    **options: Any,
+    model: Model, images: Any, out: str | os.PathLike[str] | None = None, *, ranks: bool = False, **options: Any
 ) -> Run:
     """Like `capture`, in flat memory, into a run folder. Called again after an interruption, it resumes.
 
@@ -174,11 +169,7 @@ def capture_run(
         rank, world = (dist.get_rank(), dist.get_world_size()) if ranks else (0, 1)
         job, source, info = undo.enter_context(_prepared(model, images, chosen))
         splits, identity = _splits(source), _identity(job, source, info)
-        info |= {
-            "kind": "capture",
-            "identity": identity,
-            "splits": {name: s.count for name, s in splits.items()},
-        }
+        info |= {"kind": "capture", "identity": identity, "splits": {name: s.count for name, s in splits.items()}}
         place: list[Any] = [None]
         if rank == 0:
             name = f"{info['model']}-{Path(images).stem}" if isinstance(images, str | os.PathLike) else info["model"]

@@ -143,10 +143,7 @@ class _Survey:
     def written(self, call: Written, run: Callable[[], Tensor]) -> Tensor:
         result = run()
         with self.aside():
-            weights, codes = (
-                call.arrange(call.weights).float(),
-                call.arrange(self.provenance.codes(call.weights)),
-            )
+            weights, codes = (call.arrange(call.weights).float(), call.arrange(self.provenance.codes(call.weights)))
             values = call.arrange_values(self.provenance.codes(call.values))
             refusal = ""
             if weights.min() < 0 or (weights.sum(-1) - 1).abs().max() > 0.02:
@@ -219,10 +216,7 @@ _plans: "weakref.WeakKeyDictionary[nn.Module, tuple[object, Plan]]" = weakref.We
 def plan_for(model: nn.Module, shape: tuple[int, ...]) -> Plan:
     """Traced once, and again when the input's shape or the model's structure or settings change."""
     structure = [
-        (
-            id(module),
-            [value for value in vars(module).values() if isinstance(value, int | float | str | None)],
-        )
+        (id(module), [value for value in vars(module).values() if isinstance(value, int | float | str | None)])
         for module in model.modules()
     ]
     key = (shape, structure, [parameter.shape for parameter in model.parameters()])

@@ -61,10 +61,7 @@ def union(codes: Tensor, dims: list[int]) -> Tensor:
     if torch.equal(least, codes.amax(dims, keepdim=True)):
         return least
     boxes, (first, last) = is_box(codes), corners(codes)
-    first, last = (
-        first.where(boxes, 1 << 30).amin(dims, keepdim=True),
-        last.where(boxes, -1).amax(dims, keepdim=True),
-    )
+    first, last = (first.where(boxes, 1 << 30).amin(dims, keepdim=True), last.where(boxes, -1).amax(dims, keepdim=True))
     marks = codes.where(codes >= UNKNOWN, NONE).amin(dims, keepdim=True)
     return _box(first, last).where((last >= 0) & (marks != UNKNOWN), marks)
 
@@ -129,12 +126,7 @@ class Provenance(TorchDispatchMode):
             for output in outputs[:1] if name in KEEPS else outputs:
                 try:
                     codes = self._rule(name, func, args, kwargs, output).expand(output.shape)
-                except (
-                    RuntimeError,
-                    IndexError,
-                    TypeError,
-                    AttributeError,
-                ):  # a form that its rule does not know
+                except (RuntimeError, IndexError, TypeError, AttributeError):  # a form that its rule does not know
                     codes = torch.tensor(UNKNOWN)
                 self.assign(output, codes, self.depth(*inputs))
         return result

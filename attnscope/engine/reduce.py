@@ -41,11 +41,7 @@ class Weights:
             block_keys = (members @ layout.allowed.float() > 0).sum(2).float()
         sizes = members.sum(2)
         on_grid = queries.on_grid.float()
-        rows = [
-            members / sizes[..., None].clamp(min=1),
-            reader(queries, class_token)[:, None],
-            on_grid[:, None],
-        ]
+        rows = [members / sizes[..., None].clamp(min=1), reader(queries, class_token)[:, None], on_grid[:, None]]
         distances = torch.cdist(queries.centres(), keys.centres(), compute_mode="donot_use_mm_for_euclid_dist")
 
         self.query_share = (real / real.sum()).to(device)

@@ -103,11 +103,7 @@ class Engine:
         return found
 
     def start(
-        self,
-        images: Tensor,
-        targets: Tensor | None = None,
-        names: Sequence[str] | None = None,
-        layers: bool = True,
+        self, images: Tensor, targets: Tensor | None = None, names: Sequence[str] | None = None, layers: bool = True
     ) -> Callable[[], Arrays]:
         """Queue the work for `images`. What is returned waits for it, so a GPU need not idle meanwhile."""
         parts: list[dict[str, Tensor]] = []

@@ -92,10 +92,7 @@ class Source:
         if isinstance(image, Path | Image.Image):
             planes = decode.read(image) if isinstance(image, Path) else decode.planes(image)
             pixels = self.preprocess.pixels(planes)
-            values, picture = (
-                torch.from_numpy(self.preprocess.normalise(pixels)),
-                pictures.from_pixels(pixels),
-            )
+            values, picture = (torch.from_numpy(self.preprocess.normalise(pixels)), pictures.from_pixels(pixels))
             if entry and entry.mask:
                 marked = decode.read_mask(entry.mask, planes[0].size, self.preprocess)
                 mask = pictures.png(marked.resize(picture.size, Image.Resampling.BOX))

@@ -12,18 +12,7 @@ from attnscope.errors import InputError, first_line
 from attnscope.images.preprocess import Preprocess
 
 DEEP_SUFFIXES = {".png", ".tif", ".tiff", ".pgm"}
-SUFFIXES = DEEP_SUFFIXES | {
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".ppm",
-    ".avif",
-    ".jp2",
-}
+SUFFIXES = DEEP_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".ppm", ".avif", ".jp2"}
 # Pillow hands some other formats to outside programs, EPS to Ghostscript for one.
 FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000"]
 MAX_PIXELS = 160_000_000

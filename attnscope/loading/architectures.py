@@ -89,9 +89,6 @@ def described(model: nn.Module, name: str) -> Loaded:
     if not name.startswith(TORCHVISION):
         return with_defaults(model, name, published(model))
     preset = torchvision.models.get_model_weights(name.removeprefix(TORCHVISION)).DEFAULT.transforms()
-    side, crop = (
-        getattr(model, "image_size", preset.crop_size[0]),
-        preset.crop_size[0] / preset.resize_size[0],
-    )
+    side, crop = (getattr(model, "image_size", preset.crop_size[0]), preset.crop_size[0] / preset.resize_size[0])
     known = Preprocess((side, side), tuple(preset.mean), tuple(preset.std), crop, preset.interpolation.value)
     return with_defaults(model, name, known)

@@ -12,13 +12,7 @@ from attnscope.loading.contents import Weights
 from attnscope.loading.fingerprint import HEAD
 
 # Counters and index tables, which some library versions store and others work out.
-DERIVED = (
-    "num_batches_tracked",
-    "relative_position_index",
-    "attn_mask",
-    "attention_bias_idxs",
-    "position_ids",
-)
+DERIVED = ("num_batches_tracked", "relative_position_index", "attn_mask", "attention_bias_idxs", "position_ids")
 
 
 def _head(weights: Weights) -> str | None:

@@ -25,11 +25,7 @@ def _noted(loaded: Loaded, **choices: str) -> Loaded:
 
 def _own(content: dict[str, Any]) -> Loaded:
     try:
-        name, arguments, weights = (
-            str(content["arch"]),
-            dict(content["arguments"]),
-            dict(content["state_dict"]),
-        )
+        name, arguments, weights = (str(content["arch"]), dict(content["arguments"]), dict(content["state_dict"]))
         preprocess, classes = Preprocess.from_dict(content["preprocess"]), list(map(str, content["classes"]))
     except (KeyError, TypeError, ValueError, AttributeError, InputError) as error:
         raise ModelError(f"Its description of itself is damaged: {first_line(error)}") from error

@@ -32,11 +32,7 @@ class Hybrid(nn.Module):
         self.num_classes = num_classes
         stages: list[nn.Module] = []
         for before, after in zip((in_chans, *stem), stem, strict=False):
-            stages += [
-                nn.Conv2d(before, after, 3, 2, 1, bias=False),
-                nn.BatchNorm2d(after),
-                nn.ReLU(inplace=True),
-            ]
+            stages += [nn.Conv2d(before, after, 3, 2, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
         self.stem = nn.Sequential(*stages, BasicBlock(stem[-1], stem[-1]), nn.Conv2d(stem[-1], embed_dim, 1))
         self.grid = [-(-side // 2 ** len(stem)) for side in to_2tuple(img_size)]
         self.pos_embed = nn.Parameter(0.02 * torch.randn(1, self.grid[0] * self.grid[1], embed_dim))

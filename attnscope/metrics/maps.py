@@ -37,8 +37,4 @@ def against_mask(heat: np.ndarray, mask: Image.Image) -> tuple[float, float, flo
     cover = np.asarray(Image.fromarray(marked).resize(heat.shape[::-1], Image.Resampling.BOX))
     # The centre of the strongest cell, so that a peak placed at random hits as often as the mask's area says.
     peak = (np.array(np.unravel_index(heat.argmax(), heat.shape)) + 0.5) * marked.shape / heat.shape
-    return (
-        float((shares(heat) * cover).sum()),
-        float(marked[tuple(peak.astype(int))] >= 0.5),
-        float(cover.mean()),
-    )
+    return (float((shares(heat) * cover).sum()), float(marked[tuple(peak.astype(int))] >= 0.5), float(cover.mean()))

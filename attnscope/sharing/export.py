@@ -76,7 +76,6 @@ def write_animation(run: Run, out: Path) -> Path:
         frames.append(frame.quantize(method=Image.Quantize.MAXCOVERAGE))
     durations = [250] * (len(frames) - 1) + [1500]
     replace(
-        out,
-        partial(frames[0].save, format="GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0),
+        out, partial(frames[0].save, format="GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     )
     return out

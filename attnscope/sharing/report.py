@@ -70,16 +70,8 @@ def write_report(run: Run, out: Path | None = None) -> Path:
         ("Where the model looks", True, lambda: _gallery(last, series.examples(last, 8))),
         ("The worst mistakes", mistakes, lambda: _gallery(last, mistakes)),
         (f"The {method} map over training", is_training and method, lambda: _filmstrips(run, last, method)),
-        (
-            "Heads",
-            last.layers,
-            lambda: _figure(plots.heads(last), "Heads") + _figure(plots.triangle(run), "Paths"),
-        ),
-        (
-            "Figures",
-            True,
-            lambda: _tables({split: run.load(last.info["step"], split) for split in run.splits}),
-        ),
+        ("Heads", last.layers, lambda: _figure(plots.heads(last), "Heads") + _figure(plots.triangle(run), "Paths")),
+        ("Figures", True, lambda: _tables({split: run.load(last.info["step"], split) for split in run.splits})),
         ("How it was made", True, lambda: parts.table([], summaries.settings(last.info))),
     ]
     sections = []

@@ -44,11 +44,7 @@ def settings(info: dict[str, Any]) -> list[list[str]]:
 
 
 def metrics(captures: Mapping[str, Capture]) -> Rows:
-    columns = [
-        "",
-        *(f"{'mean' if split == 'all' else SPLIT_NAMES[split]} (95% interval)" for split in captures),
-        "",
-    ]
+    columns = ["", *(f"{'mean' if split == 'all' else SPLIT_NAMES[split]} (95% interval)" for split in captures), ""]
     return columns, [
         [
             title(name),

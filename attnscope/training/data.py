@@ -50,10 +50,7 @@ class Images(Dataset[tuple[Tensor, int]]):
             basic = [transforms.RandomRotation(15, **turn), transforms.ColorJitter(0.2, 0.2)]
             steps = [transforms.RandomHorizontalFlip()]
             steps += basic if self.augment == "basic" else [transforms.RandAugment(2, 9, **turn)]
-        steps += [
-            transforms.ToTensor(),
-            transforms.Normalize(self.preprocess.mean, self.preprocess.std, inplace=True),
-        ]
+        steps += [transforms.ToTensor(), transforms.Normalize(self.preprocess.mean, self.preprocess.std, inplace=True)]
         steps += [transforms.RandomErasing(0.5)] if self.augment == "heavy" else []
         self._transform = transforms.Compose(steps)
 
@@ -83,11 +80,7 @@ def held_out(labels: np.ndarray, signatures: np.ndarray) -> np.ndarray:
     sizes = np.zeros((count, labels.max() + 1))
     np.add.at(sizes, (family, labels), 1)
     totals = sizes.sum(0)
-    wanted, taken, chosen = (
-        np.maximum(totals * HELD_OUT_SHARE, 1),
-        np.zeros_like(totals),
-        np.zeros(count, bool),
-    )
+    wanted, taken, chosen = (np.maximum(totals * HELD_OUT_SHARE, 1), np.zeros_like(totals), np.zeros(count, bool))
     for index in np.random.default_rng(0).permutation(count):
         after = taken + sizes[index]
         is_closer = (np.abs(after - wanted) / wanted).sum() < (np.abs(taken - wanted) / wanted).sum()
@@ -156,9 +149,5 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
     )
     pairs: Any = similarity.near_duplicates(signatures[is_val], signatures[~is_val], most=1) if is_given else []
     return Data(
-        train,
-        val,
-        classes,
-        skipped,
-        [(str(val.entries[a].path), str(train.entries[b].path)) for a, b in pairs],
+        train, val, classes, skipped, [(str(val.entries[a].path), str(train.entries[b].path)) for a, b in pairs]
     )

@@ -37,13 +37,7 @@ class Learner:
         epochs: int,
         teacher: Loaded | None,
     ) -> None:
-        self.accelerator, self.model, self.recipe, self.data, self.teacher = (
-            accelerator,
-            model,
-            recipe,
-            data,
-            teacher,
-        )
+        self.accelerator, self.model, self.recipe, self.data, self.teacher = (accelerator, model, recipe, data, teacher)
         device, world = accelerator.device, accelerator.num_processes
         workers = 0 if device.type == "cpu" else min(max((os.cpu_count() or 1) // world - 1, 0), 8)
         self._loading: dict[str, Any] = {"num_workers": workers, "pin_memory": device.type == "cuda"}

@@ -49,10 +49,7 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
             for logger in trainer.loggers:
                 logger.log_metrics({f"attnscope/{name}": x for name, x in scalars.items()}, trainer.global_step)
 
-        options = {
-            "train": trainer.train_dataloader,
-            "val": held_out[0] if isinstance(held_out, list) else held_out,
-        }
+        options = {"train": trainer.train_dataloader, "val": held_out[0] if isinstance(held_out, list) else held_out}
         options |= {"log": log, "planned": trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None}
         self.recorder = Recorder(self._network(pl_module), self.out, **options | self.options)
         if trainer.global_step == 0:

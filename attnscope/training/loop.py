@@ -68,10 +68,7 @@ class _Keeper:
 
     def after(self, epoch: int, scalars: dict[str, float], seconds: float) -> dict[str, float]:
         logits, labels = self.learner.held_out_logits().numpy(), np.array(self.learner.data.val.labels)
-        correct, loss = (
-            logits.argmax(1) == labels,
-            -log_probabilities(logits)[np.arange(len(labels)), labels].mean(),
-        )
+        correct, loss = (logits.argmax(1) == labels, -log_probabilities(logits)[np.arange(len(labels)), labels].mean())
         scalars |= {"all_val/accuracy": float(correct.mean()), "all_val/loss": float(loss)}
         score = [balanced_accuracy(correct, labels), -float(loss)]
         if score > self.state["best"] and np.isfinite(loss):
@@ -139,13 +136,7 @@ def train(
             saved = checkpoints.read(path / "last.pt")
             network.load_state_dict(saved["state_dict"])
             learner.optimiser.load_state_dict((state := saved["training"]).pop("optimiser"))
-        about = {
-            "identity": identity,
-            "model": model,
-            "classes": classes,
-            "recipe": job,
-            "pretrained": pretrained,
-        }
+        about = {"identity": identity, "model": model, "classes": classes, "recipe": job, "pretrained": pretrained}
         about |= {"leaks": images.leaks[:200], "leak_count": len(images.leaks), "skipped": images.skipped}
         sources = (from_entries(part.entries) for part in (images.train, images.val))
         recording: dict[str, Any] = {

@@ -88,11 +88,7 @@ def choose(images: Any, held_out: Any, count: int, preprocess: Preprocess, masks
         raise InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in skipped.items()], 1)}.")
     items = [items[n] for n in sampling.balanced([item.group for item in items], count)]
     fixed = Source(
-        len(items),
-        items.__getitem__,
-        has_masks=source.has_masks,
-        classes=source.classes,
-        is_thread_safe=False,
+        len(items), items.__getitem__, has_masks=source.has_masks, classes=source.classes, is_thread_safe=False
     )
     return Probes(fixed, items, source.count, dict(Counter(groups)), skipped, is_augmented)
 

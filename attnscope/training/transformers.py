@@ -35,11 +35,7 @@ class RecorderCallback(TrainerCallback):
         if self.recorder:  # The Trainer tells no callback of an exception, so an earlier try may still hold the run.
             self.recorder.close(finished=False)
         held_out = self.trainer.eval_dataset
-        options = {
-            "train": self.trainer.train_dataset,
-            "log": self._log,
-            "planned": math.ceil(state.num_train_epochs),
-        }
+        options = {"train": self.trainer.train_dataset, "log": self._log, "planned": math.ceil(state.num_train_epochs)}
         options["val"] = next(iter(held_out.values())) if isinstance(held_out, dict) else held_out
         self.recorder = Recorder(self.trainer.model, self.out, **options | self.options)
         if state.global_step == 0:

@@ -35,6 +35,5 @@ class Watch:
             if finding.name not in self._said and not self._quiet:
                 self._said.add(finding.name)
                 console.print(
-                    f"attnscope, step {step}. {finding.title}: {finding.message} {finding.next_step}",
-                    style="yellow",
+                    f"attnscope, step {step}. {finding.title}: {finding.message} {finding.next_step}", style="yellow"
                 )

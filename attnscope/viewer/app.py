@@ -13,13 +13,7 @@ from attnscope.store.folder import Folder, find_runs
 from attnscope.viewer import comparing, gallery, heads, overview, stability
 from attnscope.viewer.selection import View, choose, go, opened
 
-PAGES = {
-    "Overview": overview,
-    "Images": gallery,
-    "Heads": heads,
-    "Stability": stability,
-    "Compare": comparing,
-}
+PAGES = {"Overview": overview, "Images": gallery, "Heads": heads, "Stability": stability, "Compare": comparing}
 POLL_SECONDS = 2
 STATES = {"live": "green", "finished": "gray", "stopped": "orange"}
 FIRST_RUN = """attnscope demo                       # trains two small models, offline
@@ -76,12 +70,7 @@ def _show(runs: dict[str, Path]) -> None:
     split = run.splits[0]
     if len(run.splits) > 1:
         split = choose(
-            st.sidebar.radio,
-            "Split",
-            "split",
-            run.splits,
-            resets=("image", "sheet"),
-            format_func=SPLIT_NAMES.get,
+            st.sidebar.radio, "Split", "split", run.splits, resets=("image", "sheet"), format_func=SPLIT_NAMES.get
         )
     if page != "Heads":
         st.sidebar.html(parts.scale())

@@ -39,21 +39,14 @@ def curve(panel: series.Panel, steps: np.ndarray, marks: dict[str, int]) -> None
         for step, value in zip(steps.tolist(), values.tolist(), strict=True)
     ]
     x = _number("step", scale={"nice": False}, axis={"tickMinStep": 1, "format": "d"}, title=None)
-    colours = {
-        "domain": list(panel.lines),
-        "range": [series.SPLIT_COLOURS.get(n, "#3b82c4") for n in panel.lines],
-    }
+    colours = {"domain": list(panel.lines), "range": [series.SPLIT_COLOURS.get(n, "#3b82c4") for n in panel.lines]}
     lines = {
         "data": _data(rows),
         "mark": {"type": "line", "point": {"size": 14} if len(steps) <= 60 else False, "tooltip": True},
         "encoding": {
             "x": x,
             "y": _number("value", title=None),
-            "color": {
-                "field": "images",
-                "scale": colours,
-                "legend": {"orient": "bottom", "title": None, "offset": 4},
-            },
+            "color": {"field": "images", "scale": colours, "legend": {"orient": "bottom", "title": None, "offset": 4}},
         },
     }
     layers: list[Spec] = [lines]
@@ -134,15 +127,7 @@ def triangle(points: list[Spec], picked: Callable[[Spec], None]) -> None:
 def patches(image: str, size: tuple[int, int], grid: list[int], current: int, picked: Callable[[Spec], None]) -> None:
     """An image, given as a data URI, under a grid of patches that can be clicked."""
     rows = [{"patch": n, "y": n // grid[1], "x": n % grid[1]} for n in range(grid[0] * grid[1])]
-    behind = {
-        "type": "image",
-        "url": image,
-        "x": 0,
-        "y": 0,
-        "align": "left",
-        "baseline": "top",
-        "aria": False,
-    }
+    behind = {"type": "image", "url": image, "x": 0, "y": 0, "align": "left", "baseline": "top", "aria": False}
     axis = {"type": "ordinal", "axis": None, "scale": {"padding": 0}}
     is_current = {"test": f"datum.patch == {current}"}
     cells = {

@@ -44,11 +44,7 @@ def _images(captures: dict[str, Capture], kept: np.ndarray) -> None:
     for name, capture in captures.items():
         own = [places[name][keys[row]] for row in rows]
         for method in capture.maps:
-            tiles = zip(
-                overlays.draw(capture, own, method),
-                (series.caption(capture, row) for row in own),
-                strict=True,
-            )
+            tiles = zip(overlays.draw(capture, own, method), (series.caption(capture, row) for row in own), strict=True)
             st.html(parts.row(tiles, TILE, f"{name}: {method}, step {capture.info['step']}"))
 
 

@@ -25,11 +25,7 @@ def show(view: View) -> None:
     )
     names = [name for kind in ("view", "neighbour") if (name := f"{method}.{kind}_stability") in capture.metrics]
     cells = [
-        [
-            title(n),
-            *(f"{mean_interval(c.metrics.get(n, np.zeros(0))):.2f}" for c in steps.values()),
-            explain(n),
-        ]
+        [title(n), *(f"{mean_interval(c.metrics.get(n, np.zeros(0))):.2f}" for c in steps.values()), explain(n)]
         for n in names
     ]
     st.html(parts.table(["", *steps, ""], cells))

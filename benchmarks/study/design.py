@@ -8,12 +8,7 @@ RECORDED = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 
 # Settings for each data set and architecture; each runs with two seeds. Rules are set on "development" alone.
 PARTS = {
-    "development": {
-        ("cifar10", "vit"): 10,
-        ("beans", "vit"): 8,
-        ("cifar10", "resnet"): 4,
-        ("beans", "resnet"): 3,
-    },
+    "development": {("cifar10", "vit"): 10, ("beans", "vit"): 8, ("cifar10", "resnet"): 4, ("beans", "resnet"): 3},
     "test": {("fashion", "hybrid"): 18},
     "half new": {("fashion", "vit"): 4, ("fashion", "resnet"): 2, ("cifar10", "hybrid"): 3},
 }

@@ -92,9 +92,7 @@ def train(setting, data, folder):
     chosen = torch.randperm(len(y))[: setting.size]
     x, clean = x[chosen], y[chosen]
     y = torch.where(
-        torch.rand(len(clean)) < setting.noise,
-        (clean + torch.randint_like(clean, 1, classes)) % classes,
-        clean,
+        torch.rand(len(clean)) < setting.noise, (clean + torch.randint_like(clean, 1, classes)) % classes, clean
     )
     model = build(setting, classes)
     optimiser = timm.optim.create_optimizer_v2(model, "adamw", setting.rate, setting.decay, fused=True)
@@ -148,12 +146,7 @@ def main():
                 result = train(setting, options.data, options.work / setting.name)
                 outcome.write_text(json.dumps(result))
                 scores = (result[split]["accuracy"] for split in ("train", "val"))
-                print(
-                    setting,
-                    *(f"{score:.2f}" for score in scores),
-                    f"{time.monotonic() - started:.0f} s",
-                    flush=True,
-                )
+                print(setting, *(f"{score:.2f}" for score in scores), f"{time.monotonic() - started:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
