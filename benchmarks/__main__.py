@@ -21,8 +21,8 @@ parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--work", type=Path, help="A folder in which to keep the generated images and runs.")
 options = parser.parse_args()
-torch.backends.cudnn.allow_tf32 = False  # so that maps can be checked equal
-print(f"{timing.DEVICE}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+name = torch.cuda.get_device_name() if timing.DEVICE.type == "cuda" else timing.DEVICE
+print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
 with tempfile.TemporaryDirectory() as scratch:
     (work := options.work or Path(scratch)).mkdir(exist_ok=True)
     table(["work", "target", "measured"], (row for name in options.only for row in PARTS[name](work)))

@@ -11,19 +11,27 @@ from torch.utils.data import TensorDataset
 
 import attnscope
 from attnscope.images import similarity
-from benchmarks import browser, timing
+from benchmarks import timing
 from benchmarks.timing import DEVICE, SCALE, command, race, seconds
 
 SAMPLE = Path(__file__).parents[1] / "samples/ckpt.pt"
 
 
 def command_line(work):
-    folder, model, images = timing.jpegs(work / "photos", 2000), timing.model("ViT-S"), timing.tensors(250)
-    attnscope.capture(model, images[:2])
+    folder, model, images = (
+        timing.jpegs(work / "photos", 2000),
+        timing.model("ViT-S"),
+        timing.tensors(min(250 * SCALE, 2000)),
+    )
+    attnscope.capture(model, images[: 16 * SCALE])
     engine = [seconds(lambda: attnscope.capture(model, images))]
-    whole, _ = command("capture", timing.WEIGHTS["ViT-S"], folder, "--out", tempfile.mkdtemp(dir=work))
-    engine = 8 * statistics.mean([*engine, seconds(lambda: attnscope.capture(model, images))])
-    result = f"{whole / engine:.2f}× ({whole:.0f} s against {engine:.0f} s)"
+    name = [timing.WEIGHTS["ViT-S"]]
+    if not timing.PRETRAINED:
+        torch.save(model.state_dict(), work / "vit.pt")
+        name = [work / "vit.pt", "--arch", *name, "--size", 224, "--mean", 0.5, "--std", 0.5]
+    whole, _ = command("capture", *name, folder, "--out", tempfile.mkdtemp(dir=work))
+    engine = 2000 / len(images) * statistics.mean([*engine, seconds(lambda: attnscope.capture(model, images))])
+    result = f"{whole / engine:.2f}× ({whole:.3g} s against {engine:.3g} s)"
     yield (
         "`attnscope capture`, ViT-S on 2,000 JPEGs with stability, against ready tensors",
         "at most 1.3× the time",
@@ -73,6 +81,8 @@ def start_up(work):
 
 
 def viewer(work):
+    from benchmarks import browser  # No other part needs Playwright.
+
     clicks = [
         ("Images", "text=/^1 to 18 of/"),
         ("Next", "text=/^19 to /"),
@@ -103,6 +113,7 @@ def viewer(work):
 
 def recorder(work):
     for name, side, batches in (("ViT-B", 224, 1), ("ResNet-50", 224, 2), ("vit_mini", 64, 30)):
+        batches = min(batches * SCALE, 62)
         model, images = timing.model(name, num_classes=10).train(), timing.tensors(96, side)
         data, optimiser = TensorDataset(images, torch.arange(96) % 10), torch.optim.AdamW(model.parameters(), 1e-5)
 
@@ -117,7 +128,7 @@ def recorder(work):
             numbers = iter(range(9))
             contenders = {"train": steps, "record": lambda r=recording, n=numbers: r.record(next(n))}
             race(contenders, 1)
-            times = race(contenders, 1 if side == 224 else 5)
+            times = race(contenders, 1 if side == 224 and DEVICE.type == "cpu" else 5)
         size = sum(file.stat().st_size for file in (recording.path / "steps/00000000").iterdir())
         size = 50 * size + sum(file.stat().st_size for file in (recording.path / "images").iterdir())
         share = times["record"] / (times["train"] * 2000 / (32 * batches))

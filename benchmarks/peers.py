@@ -8,7 +8,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import scipy.stats
-import timm
 import torch
 import torchcam.methods
 import torchvision
@@ -30,7 +29,6 @@ def _check_equal(ours, theirs):
 
 def gradcam(work):
     model, images = timing.model("ResNet-50"), timing.tensors(192 * SCALE)
-    targets = attnscope.capture(model, images[:8]).arrays["targets"].tolist()
     copies = [copy.deepcopy(model) for _ in range(3)]
     captum, cam = LayerGradCam(copies[0], copies[0].layer4), torchcam.methods.GradCAM(copies[1], "layer4")
     package = GradCAM(copies[2], [copies[2].layer4])
@@ -42,46 +40,40 @@ def gradcam(work):
         scores = copies[1](batch)
         return cam(scores.argmax(1).tolist(), scores)[0].cpu()
 
-    ours, few = attnscope.capture(model, images).maps["gradcam"][:8], images[:8].to(DEVICE)
-    _check_equal(ours, by_captum(few, targets))
-    _check_equal(ours, by_torchcam(few))
-    _check_equal(torch.nn.functional.interpolate(torch.tensor(ours)[:, None], 224, mode="bilinear"), package(few, None))
+    with timing.exact():
+        found, few = attnscope.capture(model, images), images[:8].to(DEVICE)
+        ours = found.maps["gradcam"][:8]
+        _check_equal(ours, by_captum(few, found.arrays["targets"][:8].tolist()))
+        _check_equal(ours, by_torchcam(few))
+        enlarged = torch.nn.functional.interpolate(torch.tensor(ours)[:, None], 224, mode="bilinear")
+        _check_equal(enlarged, package(few, None))
     steps = {"Captum": by_captum, "torchcam": by_torchcam, "`grad-cam`": lambda batch: package(batch, None)}
-    part = images[: len(images) // 4]
-    contenders = {name: at_best_batch(step, part) for name, step in steps.items()}
-    contenders |= {"bare": timing.forward(model, part), "ours": lambda: attnscope.capture(model, images)}
-    speed = {name: len(images if name == "ours" else part) / time for name, time in race(contenders).items()}
-    listed = ", ".join(f"{name} {x:.1f}" for name, x in speed.items())
-    lead = speed["ours"] / max(speed["Captum"], speed["torchcam"])
-    yield (
-        "ResNet-50 Grad-CAM, against the faster of Captum and torchcam",
-        "2× as fast",
-        f"{lead:.2f}× (images/s: {listed})",
-    )
-    square = torch.randn(2048, 2048, device=DEVICE)
+    for where, placed in timing.placements(images):
+        part = placed[: len(images) // 4]
+        contenders = {name: at_best_batch(step, part) for name, step in steps.items()}
+        contenders |= {"bare": timing.forward(model, part), "ours": partial(attnscope.capture, model, placed)}
+        speed = {name: len(images if name == "ours" else part) / time for name, time in race(contenders).items()}
+        listed = ", ".join(f"{name} {x:.1f}" for name, x in speed.items())
+        result = f"{speed['ours'] / max(speed['Captum'], speed['torchcam']):.2f}× (images/s: {listed})"
+        yield f"ResNet-50 Grad-CAM, against the faster of Captum and torchcam{where}", "2× as fast", result
+        yield "the same, against `grad-cam`", "4× as fast", f"{speed['ours'] / speed['`grad-cam`']:.2f}×"
     if DEVICE.type == "cpu":  # ResNet-50 takes 8.2 GFLOP an image.
+        square = torch.randn(2048, 2048)
         product = partial(torch.ops.mkldnn._linear_pointwise, square, square, None, "none", [], "")
         peak = 2 * 2048**3 / min(timing.seconds(product) for _ in range(20)) / 1e9
-        yield (
-            "the same, as a share of the fastest matrix product",
-            "",
-            f"{8.2 * speed['ours'] / peak:.0%} of {peak:.0f} GFLOP/s",
-        )
-    yield "the same, against `grad-cam`", "4× as fast", f"{speed['ours'] / speed['`grad-cam`']:.2f}×"
+        result = f"{8.2 * speed['ours'] / peak:.0%} of {peak:.0f} GFLOP/s"
+        yield "the same, as a share of the fastest matrix product", "", result
 
 
 def attention(work):
     for name, target, count in (("ViT-B", 1.1, 64), ("ViT-S", 1.2, 128)):
-        model, images = timing.model(name), timing.tensors(count * SCALE)
-        attnscope.capture(model, images[:2])
-        times = race({"ours": lambda m=model, x=images: attnscope.capture(m, x), "bare": timing.forward(model, images)})
-        speeds = ", ".join(f"{who} {len(images) / time:.1f}" for who, time in times.items())
-        result = f"{times['ours'] / times['bare']:.2f}× (images/s: {speeds})"
-        yield (
-            f"{name}: all layers, metrics and rollout, against a bare forward pass",
-            f"at most {target}× the time",
-            result,
-        )
+        model = timing.model(name)
+        for where, images in timing.placements(timing.tensors(count * SCALE)):
+            attnscope.capture(model, images[:2])
+            times = race({"ours": partial(attnscope.capture, model, images), "bare": timing.forward(model, images)})
+            speeds = ", ".join(f"{who} {len(images) / time:.1f}" for who, time in times.items())
+            label = f"{name}: all layers, metrics and rollout, against a bare forward pass{where}"
+            yield label, f"at most {target}× the time", f"{times['ours'] / times['bare']:.2f}× (images/s: {speeds})"
 
 
 def to_disk(work):
@@ -108,8 +100,9 @@ def to_disk(work):
             return run.load().layers["blocks.11.attn"].entropy[:2]
 
     np.testing.assert_allclose(ours(), theirs(images[:2].to(DEVICE)), atol=1e-3)
-    times = race({"ours": ours, "theirs": at_best_batch(theirs, images[: len(images) // 4])})
-    result = f"{4 * times['theirs'] / times['ours']:.2f}× as fast; {sizes['theirs'] / sizes['ours']:.0f}× smaller"
+    times = race({"ours": ours, "theirs": at_best_batch(theirs, images[:16], (1, 4, 8, 16))}, 3)
+    lead = times["theirs"] / 16 / (times["ours"] / len(images))
+    result = f"{lead:.2f}× as fast; {sizes['theirs'] / sizes['ours']:.0f}× smaller"
     result += f" ({sizes['ours'] / 1000:.0f} kB an image)"
     yield "ViT-B to disk, against timm's `AttentionExtract` with SciPy and h5py", "1.5× as fast; 100× smaller", result
 
@@ -117,7 +110,7 @@ def to_disk(work):
 def legrad(work):
     """torchcam takes torchvision's ViT alone, so that gets timm's ViT-B weights."""
     model, images = torchvision.models.vit_b_16().eval().to(DEVICE), timing.tensors(48 * SCALE)
-    trained = timm.create_model(timing.WEIGHTS["ViT-B"], pretrained=True).state_dict()
+    trained = timing.model("ViT-B").state_dict()
     keys = list(trained)
     keys = [keys[0], *keys[2:4], keys[1], *keys[4:]]
     model.load_state_dict({own: trained[key] for own, key in zip(model.state_dict(), keys, strict=True)})
@@ -127,7 +120,9 @@ def legrad(work):
     def theirs(batch):
         return cam(other(batch).argmax(1).tolist())[0].cpu()
 
-    _check_equal(attnscope.capture(model, images[:2], methods=["legrad"]).maps["legrad"], theirs(images[:2].to(DEVICE)))
+    with timing.exact():
+        found = attnscope.capture(model, images[:2], methods=["legrad"])
+        _check_equal(found.maps["legrad"], theirs(images[:2].to(DEVICE)))
     contenders = {
         name: lambda n=name: attnscope.capture(model, images, methods=[n]) for name in ("legrad", "chefer", "gradcam")
     }

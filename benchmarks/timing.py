@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -24,31 +25,40 @@ WEIGHTS = {
     "ViT-S": "vit_small_patch16_224.augreg_in21k_ft_in1k",
     "ViT-B": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
 }
+PRETRAINED = not os.environ.get("HF_HUB_OFFLINE")
 
 
 def model(name, **settings):
-    """Pretrained if it is one of WEIGHTS."""
-    return timm.create_model(WEIGHTS.get(name, name), pretrained=name in WEIGHTS, **settings).eval().to(DEVICE)
+    """Pretrained if it is one of WEIGHTS, unless the hub is switched off."""
+    pretrained = PRETRAINED and name in WEIGHTS
+    settings |= {"zero_init_last": False} if name == "ResNet-50" else {}  # Zeros run faster than real values.
+    torch.manual_seed(0)
+    return timm.create_model(WEIGHTS.get(name, name), pretrained=pretrained, **settings).eval().to(DEVICE)
 
 
-def crops(count, size):
+def crops(count, size, then=lambda number, image: image):
     """Different parts of the two photos that come with scikit-learn."""
     photos, random = [Image.fromarray(x) for x in load_sample_images().images], np.random.default_rng(0)
-    for number in range(count):
-        left, top, width = random.integers(200), random.integers(90), random.integers(250, 440)
-        yield photos[number % 2].resize(size, box=(left, top, left + width, top + 0.75 * width))
+    boxes = [(random.integers(200), random.integers(90), random.integers(250, 440)) for _ in range(count)]
+
+    def crop(number):
+        left, top, width = boxes[number]
+        return then(number, photos[number % 2].resize(size, box=(left, top, left + width, top + 0.75 * width)))
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(crop, range(count)))
 
 
 @cache
 def tensors(count, side=224):
-    return torch.tensor(np.array(list(crops(count, (side, side))))).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+    return torch.tensor(np.array(crops(count, (side, side)))).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
 
 
 def jpegs(folder, count, size=(500, 375)):
     if not (folder := Path(folder)).exists():
-        for number, image in enumerate(crops(count, size)):
-            (folder / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
-            image.save(folder / "ab"[number % 2] / f"{number}.jpg", quality=90)
+        for name in "ab":
+            (folder / name).mkdir(parents=True)
+        crops(count, size, lambda number, image: image.save(folder / "ab"[number % 2] / f"{number}.jpg", quality=90))
     return folder
 
 
@@ -60,23 +70,35 @@ def seconds(work):
     return time.perf_counter() - started
 
 
-def race(contenders, rounds=3):
+def race(contenders, rounds=3 if DEVICE.type == "cpu" else 5):
     """Each one's median time over rounds in which they take turns. Warm them up first."""
     times = [{name: seconds(work) for name, work in contenders.items()} for _ in range(rounds)]
     return {name: statistics.median(row[name] for row in times) for name in contenders}
 
 
-def at_best_batch(step, images):
+def at_best_batch(step, images, sizes=(SCALE, 4 * SCALE, 8 * SCALE, 16 * SCALE)):
     """`step` over all the images, at the batch size at which it is fastest."""
 
     def over(part, size):
         return [step(batch.to(DEVICE)) for batch in part.split(size)]
 
-    sizes = [size for size in (1, 4 * SCALE, 8 * SCALE, 16 * SCALE) if size <= len(images)]
+    sizes = [size for size in sizes if size <= len(images)] or [len(images)]
     for size in sizes:
         over(images[:size], size)
     best = min(sizes, key=lambda size: seconds(lambda: over(images[: max(sizes)], size)))
     return lambda: over(images, best)
+
+
+def placements(images):
+    """The images in the host's memory and, for a GPU, in its own, each with words for the table."""
+    yield "", images
+    if DEVICE.type != "cpu":
+        yield ", images already on the GPU", images.to(DEVICE)
+
+
+def exact():
+    """Without TensorFloat-32, a GPU's default for convolutions, so that maps can be checked equal."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
 def forward(network, images):

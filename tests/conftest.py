@@ -16,6 +16,8 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# On a GPU too, results are held to float32 references, and runs are compared bit for bit.
+torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
 
 
 @pytest.fixture(autouse=True)

@@ -65,7 +65,7 @@ def test_matrices_worked_in_pieces_give_the_same(monkeypatch):
 
 @pytest.mark.parametrize("name", ["swin_tiny_patch4_window7_224", "swinv2_tiny_window8_256"])
 def test_shifted_windows_are_undone_as_the_model_partitions_them(name):
-    settings = {"img_size": (32, 48), "window_size": 4, "embed_dim": 16, "depths": (2, 2), "num_heads": (2, 2)}
+    settings = {"img_size": (32, 48), "window_size": 4, "embed_dim": 16, "depths": (2, 1), "num_heads": (2, 2)}
     model, images = lively(timm.create_model(name, num_classes=3, **settings)), torch.randn(2, 3, 32, 48)
     layer = attnscope.capture(model, images, full_attention=True).layers["layers.0.blocks.1.attn"]
     windows = references.unfused(model, images)[1]["layers.0.blocks.1.attn"].detach().unflatten(0, (2, 6))

@@ -181,12 +181,41 @@ def test_an_ambiguous_list_names_the_cause(text, cause):
         listing.find("list.csv")
 
 
-@given(st.integers(1, 20), st.integers(1, 9), st.booleans())
-def test_images_arrive_once_and_in_order(count, chunk, early):
-    source = open_source(torch.arange(float(count)).view(-1, 1, 1, 1).expand(-1, 3, 4, 4))
-    assert [(n, item.values.max()) for n, item in source.stream(range(count), chunk, early)] == [
-        (n, n) for n in range(count)
+@given(st.lists(st.booleans(), min_size=1, max_size=70).filter(any), st.integers(1, 40))
+def test_images_keep_their_order_around_those_that_are_skipped(usable, batch_size):
+    class Folder(list):  # as ImageFolder presents itself
+        classes, loader, samples = ("a",), None, [(f"{n}.png", 0) for n in range(len(usable))]
+
+    images = torch.rand(len(usable), 3, 8, 8)
+    spoilt = [
+        image if fine else (image * torch.nan, "text")[n % 2]
+        for n, (image, fine) in enumerate(zip(images, usable, strict=True))
     ]
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 2, 2, 2), torch.nn.AvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(2, 3)
+    )
+    found = attnscope.capture(model, Folder(spoilt), batch_size=batch_size)
+    assert found.files == [f"{n}.png" for n in np.flatnonzero(usable)]
+    assert list(found.skipped) == [f"{n}.png" for n, fine in enumerate(usable) if not fine]
+    close(found.logits, model(images[usable]))
+
+
+@given(st.integers(1, 20), st.integers(4, 300), st.none() | st.integers(4, 300), st.sampled_from([1, 3]))
+def test_a_chunks_signatures_are_those_of_each_image_alone(count, height, width, channels):
+    images = np.random.default_rng(0).integers(256, size=(count, height, width or height, channels), dtype=np.uint8)
+    for values, (_, signature) in zip(images, pictures.kept(images), strict=True):
+        (image := Image.fromarray(values.squeeze())).thumbnail((224, 224))
+        np.testing.assert_array_equal(signature, image.convert("L").resize((32, 32), Image.Resampling.BOX))
+
+
+def test_a_tensors_picture_is_the_image_that_it_came_from():
+    photo = np.array(photos()[1].resize((64, 48)))
+    plain = transforms.ToTensor()(photo)
+    forms = [plain, transforms.Normalize(Preprocess().mean, Preprocess().std)(plain), 40 * plain - 7]
+    found = attnscope.capture(resnet(), forms, preprocess=Preprocess())
+    stretched = 255.0 * (photo - photo.min()) / np.ptp(photo)
+    for data, expected in zip(found.arrays["pictures"], (photo, photo, stretched), strict=True):
+        assert np.abs(np.array(pictures.decode(data), float) - expected).mean() < 6
 
 
 def test_every_form_of_input_gives_the_same():

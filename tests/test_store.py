@@ -142,15 +142,15 @@ def test_a_full_or_read_only_disk_is_named_and_loses_nothing(monkeypatch, code, 
 
 def test_an_interrupted_capture_resumes_where_it_stopped(monkeypatch):
     monkeypatch.setattr(api, "SHARD_IMAGES", 10)
-    shard, starts = api.Job.shard, []
+    write, starts = Shards.write, []
 
-    def interrupted(job, source, indices):
-        starts.append(indices[0])
+    def interrupted(shards, step, split, number, arrays, skipped):
+        starts.append(arrays["positions"][0])
         if len(starts) == 3:
             raise KeyboardInterrupt
-        return shard(job, source, indices)
+        return write(shards, step, split, number, arrays, skipped)
 
-    monkeypatch.setattr(api.Job, "shard", interrupted)
+    monkeypatch.setattr(Shards, "write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         attnscope.capture_run(SAMPLES / "ckpt.pt", SAMPLES / "images")
     run = attnscope.capture_run(SAMPLES / "ckpt.pt", SAMPLES / "images")

@@ -57,6 +57,17 @@ def test_a_resumed_run_ends_as_an_unbroken_one(data, monkeypatch):
     assert all(map(torch.equal, weights("whole/last.pt").values(), weights(run.path / "last.pt").values()))
 
 
+def test_training_neither_minds_nor_binds_another_trainer(data):
+    script = f"""
+import accelerate, attnscope
+attnscope.train({str(data)!r}, "resnet-mini", "before", 1, **{SMALL})
+print(accelerate.Accelerator(mixed_precision="bf16", cpu=True).mixed_precision)
+print(attnscope.train({str(data)!r}, "resnet-mini", "after", 1, **{SMALL}).state)
+"""
+    assert python("-c", script).split() == ["bf16", "finished"]
+    assert all(map(torch.equal, weights("before/last.pt").values(), weights("after/last.pt").values()))
+
+
 def test_two_processes_train_one_run(data):
     flags = ["--model", "resnet-mini", "--epochs", 2, "--size", 32, "--batch-size", 8, "--out", "run"]
     assert python("-m", "attnscope", "train", data, *flags, ranks=2).count("Verdict") == 1

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import timm
 import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 import attnscope
-from attnscope.engine import runner
+from attnscope.engine import fast, runner
 from benchmarks.matrix import awake
 from tests import references
 from tests.support import close, lively, resnet, vit
@@ -122,7 +124,42 @@ def test_the_fast_path_gives_the_models_own_output(name):
     assert found.info["fast_path"]
     assert state(model) == before
     close(found.logits, model(images))
-    close(found.maps["gradcam"][:4], references.package_cam(model, found.info["gradcam_layer"], images[:4]), 1e-3)
+    clear = np.diff(np.sort(found.logits))[:, -1].argsort()[-4:]  # In a tie, rounding would choose the class.
+    close(found.maps["gradcam"][clear], references.package_cam(model, found.info["gradcam_layer"], images[clear]), 1e-3)
+
+
+STEPS = {
+    "conv": lambda x, y, conv, norm: conv(x),
+    "norm": lambda x, y, conv, norm: norm(x),
+    "relu": lambda x, y, conv, norm: x.relu(),
+    "relu in place": lambda x, y, conv, norm: nn.functional.relu(x, inplace=True),
+    "sum": lambda x, y, conv, norm: y + x,
+    "sum in place": lambda x, y, conv, norm: x.add_(y),
+    "sum with a broadcast": lambda x, y, conv, norm: x + y.mean((2, 3), keepdim=True),
+    "block": lambda x, y, conv, norm: norm(conv(x)).add_(y).relu_(),
+}
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="the fast path needs oneDNN")
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(1, 2), st.integers(1, 3)), max_size=8))
+def test_putting_convolutions_off_changes_no_value_of_any_program(program):
+    layers = lively(nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4))).requires_grad_(False)
+    images = torch.randn(3, 2, 4, 5, 6)
+
+    def run():
+        values = [images[0].clone(), images[1].clone(), layers[0](images[2])]
+        for name, first, second in program:
+            values.append(STEPS[name](values[-first], values[-second], *layers))
+        return values
+
+    try:
+        with fast.Fast():
+            found = run()
+    except RuntimeError as error:  # which the engine's check turns into the plain path
+        assume("writes to a convolution's input" not in str(error))
+        raise
+    torch.testing.assert_close(found, run(), atol=1e-4, rtol=1e-4)
 
 
 def test_a_fast_path_that_disagrees_is_not_taken(monkeypatch):

@@ -6,21 +6,20 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import nn
 
 from attnscope import progress as bars
 from attnscope.diagnosis.faults import AGAINST_MIXING, IMAGES_MIX
 from attnscope.engine import guard, methods
+from attnscope.engine import ranks as processes
 from attnscope.engine.job import SUBSAMPLE, Job, Target
 from attnscope.engine.runner import Engine
 from attnscope.engine.sources import Source, from_entries, open_source
-from attnscope.errors import InputError, ModelError, RunError, first_line
+from attnscope.errors import InputError, ModelError, RunError
 from attnscope.images import listing
 from attnscope.images.labels import label_indices
 from attnscope.images.preprocess import Preprocess
@@ -54,24 +53,12 @@ class Options:
     progress: bool = False
 
 
-def choose_device(asked: str | torch.device | None, current: torch.device) -> torch.device:
-    if asked is not None:
-        try:
-            return torch.zeros(1, device=asked).device
-        except (RuntimeError, AssertionError, NotImplementedError) as error:
-            raise InputError(f"The device '{asked}' cannot be used: {first_line(error)}") from error
-    if current.type != "cpu" or not torch.accelerator.is_available():
-        return current
-    accelerator = torch.accelerator.current_accelerator() or current
-    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count())
-
-
 @contextmanager
 def _prepared(model: Model, images: Any, options: Options) -> Iterator[tuple[Job, Source, dict[str, Any]]]:
     methods.normalised(options.methods)
     if options.batch_size is not None and options.batch_size < 1:
         raise InputError("The batch size must be at least 1.")
-    with guard.own_randomness():
+    with guard.own_randomness(), torch.inference_mode(False):
         source = open_source(images, options.masks)
         request = Request(options.arch, options.weights, options.size, options.mean, options.std, options.preprocess)
         request = replace(request, images=source, levels=source.levels())
@@ -83,7 +70,7 @@ def _prepared(model: Model, images: Any, options: Options) -> Iterator[tuple[Job
             loaded = load(model, request)
         module, source = loaded.model, source.using(loaded.preprocess)
         current = guard.placement(module)[0]
-        if (device := choose_device(options.device, current)) != current:
+        if (device := processes.choose_device(options.device, current)) != current:
             module = (copy.deepcopy(module) if isinstance(model, nn.Module | Loaded) else module).to(device)
         with guard.borrowed(module):
             first = source.first().values
@@ -124,7 +111,7 @@ def capture(
     chosen = Options(full_attention, methods, target, **options)
     with _prepared(model, images, chosen) as (job, source, info):
         with bars.counting("Capturing", source.count + job.extra_passes(source.count), chosen.progress) as job.tick:
-            arrays, skipped = job.shard(source, range(source.count))
+            ((arrays, skipped),) = job.shards(source, [range(source.count)])
             arrays |= job.finish(source, arrays)
         return Capture(arrays, job.classes, info, skipped)
 
@@ -163,22 +150,22 @@ def capture_run(
     if out is not None and Folder(Path(out)).steps():
         raise RunError(f"{out} already holds a run. Choose another folder.")
     with ExitStack() as undo:
-        if ranks and not dist.is_initialized():
-            dist.init_process_group("gloo", timeout=timedelta(days=1))
-            undo.callback(dist.destroy_process_group)
-        rank, world = (dist.get_rank(), dist.get_world_size()) if ranks else (0, 1)
+        if ranks and not processes.are_joined():
+            processes.join()
+            undo.callback(processes.leave)
+        rank, world = processes.place() if ranks else (0, 1)
         job, source, info = undo.enter_context(_prepared(model, images, chosen))
         splits, identity = _splits(source), _identity(job, source, info)
         info |= {"kind": "capture", "identity": identity, "splits": {name: s.count for name, s in splits.items()}}
-        place: list[Any] = [None]
+        place = Path()
         if rank == 0:
             name = f"{info['model']}-{Path(images).stem}" if isinstance(images, str | os.PathLike) else info["model"]
-            place = [Path(out or default_place(name, lambda path: writer.is_unfinished(path, identity)))]
-            run = writer.Writer(place[0], info)
+            place = Path(out or default_place(name, lambda path: writer.is_unfinished(path, identity)))
+            run = writer.Writer(place, info)
             undo.callback(run.close, finished=False)
         if world > 1:
-            dist.broadcast_object_list(place)
-        shards = writer.Shards(place[0], info)
+            place = processes.gathered(place)[0]
+        shards = writer.Shards(place, info)
         size = min(max(SHARD_BYTES // max(job.engine.bytes_per_image(), 1), 1), SHARD_IMAGES)
         work = [
             (split, number, range(start, min(start + size, part.count)))
@@ -187,13 +174,13 @@ def capture_run(
         ][rank::world]
         total = sum(len(indices) for *_, indices in work) + sum(job.extra_passes(s.count) for s in splits.values())
         job.tick = undo.enter_context(bars.counting("Capturing", total, chosen.progress and rank == 0))
-        for split, number, indices in work:
-            if shards.has(0, split, number):
-                job.tick(len(indices))
-            else:
-                shards.write(0, split, number, *job.shard(splits[split], indices))
+        job.tick(sum(len(indices) for split, number, indices in work if shards.has(0, split, number)))
+        for split, part in splits.items():
+            left = {number: indices for of, number, indices in work if of == split and not shards.has(0, of, number)}
+            for number, shard in zip(left, job.shards(part, list(left.values())), strict=True):
+                shards.write(0, split, number, *shard)
         if world > 1:
-            dist.barrier()
+            processes.gathered()
         if rank == 0:
             finished = {}
             for split, part in splits.items():
@@ -201,4 +188,4 @@ def capture_run(
                 finished[split] = Capture(arrays | job.finish(part, arrays), job.classes, info), contents
             run.commit(0, finished, {})
             run.close(finished=True)
-        return Run(place[0])
+        return Run(place)

@@ -78,7 +78,7 @@ class Pass:
                 undo.enter_context(replace_output(self.model.get_submodule(name), 0, self._keep_block))
             sides = self.sides(images)
             if self.plan.logits is not None:
-                self.targets = sides[0].argmax(1) if targets is None else targets.to(sides.device)
+                self.targets = sides[0].argmax(1) if targets is None else targets
                 scores = sides.gather(2, self.targets.expand(len(sides), -1)[..., None])
                 self.score, self.block_score = scores[0].sum(), scores[1:].sum()
         return self
@@ -136,19 +136,23 @@ class Pass:
         results = []
         with torch.autocast(self.images.device.type, enabled=False):
             query, key, value = (call.spread(x).flatten(0, -3).float() for x in (call.query, call.key, call.value))
-            query = query * scale
-            groups = torch.arange(len(query), device=query.device)
-            for piece in [slice(None)] if in_graph else self._pieces(shape):
-                scores = query[piece] @ key[piece].mT
-                if bias is not None:
-                    scores += bias[torch.unravel_index(groups[piece], shape[:-2])]
+            pieces = [slice(None)] if in_graph else self._pieces(shape)
+            if bias is not None and len(pieces) > 1:
+                axes = torch.meshgrid([torch.arange(n, device=query.device) for n in shape[:-2]], indexing="ij")
+                places = [axis.flatten() for axis in axes]
+            for piece in pieces:
+                scores = torch.baddbmm(query.new_empty(()), query[piece], key[piece].mT, beta=0, alpha=scale)
+                if bias is not None and len(pieces) > 1:
+                    scores += bias[tuple(place[piece] for place in places)]
+                elif bias is not None:
+                    scores.view(shape).add_(bias)
                 attention = scores.softmax(2)
                 reduction.add(attention.detach(), scores.detach())
                 if in_graph:
                     self.attention.append((attention.requires_grad_(), partial(torch.reshape, shape=shape)))
                 results.append(attention @ value[piece])
             self._finish(name, reduction)
-        result = torch.cat(results).unflatten(0, shape[:-2]).to(call.value.dtype)
+        result = (torch.cat(results) if len(results) > 1 else results[0]).unflatten(0, shape[:-2]).to(call.value.dtype)
         # The fused kernel's memory order, which some models rely on when they call view.
         is_fused_order = result.ndim == 4 and result.shape == call.query.shape
         return result.transpose(1, 2).contiguous().transpose(1, 2) if is_fused_order else result

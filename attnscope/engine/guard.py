@@ -37,6 +37,15 @@ def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
     return first.device, first.dtype
 
 
+def seed(number: int, device: torch.device | None) -> None:
+    """Unlike torch.manual_seed, this leaves other GPUs alone."""
+    random.seed(number)
+    np.random.seed(number)
+    torch.default_generator.manual_seed(number)
+    if device is not None and device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(number).get_state(), device)
+
+
 @contextmanager
 def own_randomness(device: torch.device | None = None) -> Iterator[None]:
     """Inside, Python, NumPy and torch draw from a fixed seed. Afterwards they go on as if nothing was drawn."""
@@ -47,9 +56,7 @@ def own_randomness(device: torch.device | None = None) -> Iterator[None]:
         if device is not None and device.type != "cpu":
             backend = torch.get_device_module(device)
             undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
-        random.seed(0)
-        np.random.seed(0)
-        torch.default_generator.manual_seed(0)
+        seed(0, device)
         yield
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 import attnscope
-from attnscope.engine import faithfulness, views
-from attnscope.engine.runner import Engine
+from attnscope.engine import faithfulness, feed, transfer, views
+from attnscope.engine.runner import Engine, Waiting
 from attnscope.engine.sources import Item, Source
 from attnscope.errors import InputError, ModelError, some
 from attnscope.images import sampling
@@ -19,6 +19,9 @@ from attnscope.metrics import table
 from attnscope.records import Arrays, under
 
 SUBSAMPLE = 64
+CHUNK = 32
+"""The fewest images that are read at a time, so that decoding keeps every core busy."""
+Shard = tuple[Arrays, dict[str, str]]
 Target = int | str | Sequence[int] | Tensor | np.ndarray | None
 
 
@@ -77,11 +80,11 @@ class Job:
         label = self.labels.get(item.group, -1 if self.labels else item.label)
         return label if label < self.outputs else -1
 
-    def _targets(self, source: Source, positions: list[int], items: list[Item]) -> Tensor | None:
+    def _targets(self, source: Source, items: dict[int, Item]) -> Tensor | None:
         if self.target is None:
             return None
         if isinstance(self.target, str):
-            chosen = torch.tensor([self._label(item) for item in items])
+            chosen = torch.tensor([self._label(item) for item in items.values()])
             if (chosen < 0).any():
                 raise InputError("The target 'label' needs a class, known to the model, for every image.")
             return chosen
@@ -90,69 +93,59 @@ class Job:
             raise InputError(f"There are {source.count} images and {given.numel()} targets.")
         if given.min() < 0 or given.max() >= self.outputs:
             raise InputError(f"A target must be a class from 0 to {self.outputs - 1}.")
-        return given.expand(source.count)[positions]
+        return given.expand(source.count)[list(items)]
 
-    def _batches(
-        self, source: Source, indices: Sequence[int], skipped: dict[str, str]
-    ) -> Iterator[tuple[list[int], list[Item]]]:
-        positions: list[int] = []
-        items: list[Item] = []
-        # On a processor, decoding beside the model would stall its threads at every layer.
-        early = self.engine.device.type != "cpu"
-        for index, item in source.stream(indices, max(self.engine.batch_size, 32), early):
-            if isinstance(item, InputError):
+    def _started(self, source: Source, shards: Sequence[range]) -> Iterator[tuple[feed.Chunk, Waiting]]:
+        def parts() -> Iterator[range]:
+            for rest in shards:
+                while rest:  # The batch may shrink meanwhile.
+                    size = max(self.engine.batch_size, CHUNK)
+                    part, rest = rest[:size], rest[size:]
+                    yield part
+
+        for chunk in feed.chunks(source, parts(), self.engine.shape, self.engine.device):
+            targets = self._targets(source, chunk.items)
+            yield chunk, self.engine.start(chunk.images, targets, tick=self.tick)
+
+    def _about(self, source: Source, items: dict[int, Item]) -> Arrays:
+        return {
+            "positions": np.array(list(items)),
+            "labels": np.array([self._label(item) for item in items.values()], np.int32),
+            "files": np.array([os.fsencode(item.file) for item in items.values()]),
+            "groups": np.array([os.fsencode(item.group) for item in items.values()]),
+            "pictures": np.array([item.picture for item in items.values()]),
+            "signatures": np.stack([item.signature for item in items.values()]),
+        } | ({"masks": np.array([item.mask for item in items.values()])} if source.has_masks else {})
+
+    def _collect(self, source: Source, count: int, started: Iterator[tuple[feed.Chunk, Waiting]]) -> Shard:
+        arrays, skipped, parts, filled, seen = Arrays(), dict[str, str](), list[Arrays](), 0, 0
+        while seen < count:
+            chunk, waiting = next(started)
+            attempts = chunk.finish()
+            items = {position: item for position, item in attempts.items() if isinstance(item, Item)}
+            for position in sorted(attempts.keys() - items.keys()):
                 if not source.entries:
-                    raise InputError(f"{source.name(index).capitalize()} cannot be used: {item}.")
-                skipped[source.name(index)] = str(item)
-                self.tick(1)
+                    raise InputError(f"{source.name(position).capitalize()} cannot be used: {attempts[position]}.")
+                skipped[source.name(position)] = str(attempts[position])
+            self.tick(len(attempts) - len(chunk.items))
+            seen += len(attempts)
+            if not items:
                 continue
-            if item.values.shape != self.engine.shape:
-                sizes = f"{list(item.values.shape)} where the first is {list(self.engine.shape)}"
-                raise InputError(f"{source.name(index)} has shape {sizes}. Resize them alike.")
-            positions.append(index)
-            items.append(item)
-            if len(items) >= self.engine.batch_size:
-                yield positions, items
-                positions, items = [], []
-        if items:
-            yield positions, items
+            rows = slice(None) if len(items) == len(chunk.items) else [position in items for position in chunk.items]
+            found = {name: values[rows] for name, values in waiting().items()}
+            parts.append(self._about(source, items))
+            found |= table.per_image(found | parts[-1], list(self.engine.plan.layers))
+            arrays = arrays or {name: np.empty((count, *x.shape[1:]), x.dtype) for name, x in found.items()}
+            for name, values in found.items():
+                arrays[name][filled : filled + len(items)] = values
+            filled += len(items)
+        about = {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+        return about | {name: values[:filled] for name, values in arrays.items()}, skipped
 
-    def _stack(self, items: list[Item]) -> Tensor:
-        batch = torch.empty(len(items), *self.engine.shape, pin_memory=self.engine.device.type == "cuda")
-        return torch.stack([item.values for item in items], out=batch)
-
-    def shard(self, source: Source, indices: Sequence[int]) -> tuple[Arrays, dict[str, str]]:
-        """Everything about some images that does not depend on the others, and the files that were skipped."""
-        skipped: dict[str, str] = {}
-        parts: list[Arrays] = []
-        pending: list[Callable[[], Arrays]] = []
-
-        def collect() -> None:
-            found = pending.pop(0)()
-            part = parts[len(parts) - len(pending) - 1]
-            part |= found
-            self.tick(len(part["labels"]))
-
-        for positions, items in self._batches(source, indices, skipped):
-            pending.append(self.engine.start(self._stack(items), self._targets(source, positions, items)))
-            parts.append(
-                {
-                    "positions": np.array(positions),
-                    "labels": np.array([self._label(item) for item in items], np.int32),
-                    "files": np.array([os.fsencode(item.file) for item in items]),
-                    "groups": np.array([os.fsencode(item.group) for item in items]),
-                    "pictures": np.array([item.picture for item in items]),
-                    "signatures": np.stack([item.signature for item in items]),
-                }
-                | ({"masks": np.array([item.mask for item in items])} if source.has_masks else {})
-            )
-            if len(pending) > 1:  # one batch behind, so that the device works while the next is prepared
-                collect()
-        if not pending:
-            return {}, skipped
-        collect()
-        arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-        return arrays | table.per_image(arrays, list(self.engine.plan.layers)), skipped
+    def shards(self, source: Source, shards: Sequence[range]) -> Iterator[Shard]:
+        """For each range of images, all that does not depend on other images, and the files that were skipped."""
+        started = transfer.one_ahead(self._started(source, shards), self.engine.device)
+        return (self._collect(source, len(shard), started) for shard in shards)
 
     def extra_passes(self, images: int) -> int:
         """How many more images `finish` will send through the model."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from attnscope.engine.provenance import PAD, UNKNOWN, corners, is_box
+from attnscope.engine.transfer import upload
 
 Size = tuple[int, int]
 
@@ -157,11 +158,11 @@ class FeatureLayout:
 
     def gather(self, features: Tensor, batch: int) -> Tensor:
         """[image, y, x, channel]"""
-        return features.movedim(self.channel_axis, -1).flatten(0, -2)[self.cells.index(batch)]
+        return features.movedim(self.channel_axis, -1).flatten(0, -2)[upload(self.cells.index(batch), features.device)]
 
     def put_back(self, features: Tensor, grid: Tensor) -> Tensor:
         moved = features.movedim(self.channel_axis, -1)
-        flat = moved.flatten(0, -2).index_put((self.cells.index(len(grid)).to(grid.device),), grid)
+        flat = moved.flatten(0, -2).index_put((upload(self.cells.index(len(grid)), grid.device),), grid)
         return flat.view(moved.shape).movedim(-1, self.channel_axis).contiguous()
 
 

@@ -27,10 +27,8 @@ def _gradients(score: Tensor, inputs: list[Tensor], seed: Tensor | None = None) 
 
 def _head_mean(values: Tensor, weights: Weights, batch: int) -> Tensor:
     """[..., query, key] as [image, window, query, key]."""
-    groups, homes = weights.indices(batch)
-    flat = values.flatten(0, -3).float()
-    total = flat.new_zeros(groups.shape[:2].numel(), *flat.shape[1:]).index_add_(0, homes, flat)
-    return total.unflatten(0, groups.shape[:2]) / groups.shape[2]
+    places = weights.batch(batch)
+    return places.head_mean(places.head_sum(values.flatten(0, -3).float()))
 
 
 def rollout(done: Pass) -> Tensor:

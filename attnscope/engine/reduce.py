@@ -1,10 +1,13 @@
 """Turning one layer's attention into its maps and metrics while the matrices are on the device."""
 
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.engine.layout import Layout, Tokens
+from attnscope.engine.transfer import upload
 from attnscope.metrics.entropy import entropy
 
 
@@ -25,6 +28,28 @@ def _blocks(allowed: Tensor) -> Tensor:
     if not torch.equal(members.mT @ (members @ allowed.float()) > 0, allowed):
         return torch.ones_like(members[:, :1])
     return members
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Where the matrices of a batch belong."""
+
+    groups: Tensor
+    """[image, window, head]: the number of its matrix."""
+    homes: Tensor
+    """For each matrix, image * windows + window."""
+    is_in_order: bool
+
+    def head_sum(self, matrices: Tensor, start: int = 0, total: Tensor | None = None) -> Tensor:
+        """[image * window, query, key], from the matrices numbered from `start`, added to `total`."""
+        if self.is_in_order and len(matrices) == len(self.homes):
+            return matrices.unflatten(0, (-1, self.groups.shape[2])).sum(1)
+        total = matrices.new_zeros(self.groups.shape[:2].numel(), *matrices.shape[1:]) if total is None else total
+        return total.index_add_(0, self.homes[start : start + len(matrices)], matrices)
+
+    def head_mean(self, head_sum: Tensor) -> Tensor:
+        """[image, window, query, key]"""
+        return head_sum.unflatten(0, self.groups.shape[:2]).div_(self.groups.shape[2])
 
 
 class Weights:
@@ -53,15 +78,16 @@ class Weights:
         self.on_grid = keys.on_grid.float().to(device)
         self.distances = (distances * on_grid[..., None] * keys.on_grid[:, None]).flatten(1).to(device)
         self.query_slots, self.key_slots = queries.slots.to(device), keys.slots.to(device)
-        self._indices: dict[int, tuple[Tensor, Tensor]] = {}
+        self._batches: dict[int, Batch] = {}
 
-    def indices(self, batch: int) -> tuple[Tensor, Tensor]:
-        """The group of each [image, window, head], and image * windows + window for each group."""
-        if batch not in self._indices:
-            groups = self.layout.groups.index(batch)
+    def batch(self, images: int) -> Batch:
+        if images not in self._batches:
+            groups = self.layout.groups.index(images)
             homes = groups.flatten().argsort() // groups.shape[2]
-            self._indices[batch] = groups.to(self.rows.device), homes.to(self.rows.device)
-        return self._indices[batch]
+            is_in_order = torch.equal(homes, homes.sort().values)
+            groups, homes = (upload(x, self.rows.device) for x in (groups, homes))
+            self._batches[images] = Batch(groups, homes, is_in_order)
+        return self._batches[images]
 
     def to_slots(self, values: Tensor) -> Tensor:
         """[..., window, key] summed into [..., slot]."""
@@ -77,25 +103,25 @@ class Reduction:
     """Takes a batch's matrices in pieces of [group, query, key], in order."""
 
     def __init__(self, weights: Weights, batch: int, metrics: bool, head_mean: bool, full: bool) -> None:
-        self.weights, self._metrics = weights, metrics
-        self._groups, self._homes = weights.indices(batch)
+        self.weights, self._batch, self._metrics, self._means = weights, weights.batch(batch), metrics, head_mean
         self._done = 0
         self._parts: list[tuple[Tensor, Tensor]] = []
         self._pieces: list[Tensor] | None = [] if full else None
-        shape = (batch * len(weights.rows), weights.query_slots.shape[1], weights.key_slots.shape[1])
-        self._head_sum = weights.rows.new_zeros(shape) if head_mean else None
+        self._head_sum: Tensor | None = None
 
     def add(self, attention: Tensor, scores: Tensor | None) -> None:
-        w, homes = self.weights, self._homes[self._done : self._done + len(attention)]
+        w, homes = self.weights, self._batch.homes[self._done : self._done + len(attention)]
+        if self._means:
+            self._head_sum = self._batch.head_sum(attention, self._done, self._head_sum)
         self._done += len(attention)
-        if self._head_sum is not None:
-            self._head_sum.index_add_(0, homes, attention)
         if self._pieces is not None:
-            self._pieces.append(attention.cpu().clone())
+            self._pieces.append(attention.to("cpu", copy=True))
         if not self._metrics:
             return
         windows = homes % len(w.rows) if len(w.rows) > 1 else slice(None)
-        row_entropy = entropy(attention, torch) * w.query_share[windows]
+        # One pass over the matrix where `entropy` takes three, but on a processor it is not vectorised.
+        nats = entropy(attention, torch) if attention.is_cpu else torch.special.entr(attention).sum(2)
+        row_entropy = nats * w.query_share[windows]
         mixed = w.rows[windows] @ attention
         mean_rows, block_share = mixed[:, :-2], w.block_share[windows]
         flat = attention.flatten(1)
@@ -114,12 +140,12 @@ class Reduction:
     def head_mean(self) -> Tensor:
         """[image, window, query, key]"""
         assert self._head_sum is not None
-        return self._head_sum.unflatten(0, self._groups.shape[:2]) / self._groups.shape[2]
+        return self._batch.head_mean(self._head_sum)
 
     def arrays(self) -> dict[str, Tensor]:
         w, found = self.weights, {}
         if self._metrics:
-            sums, looks = (torch.cat(parts)[self._groups] for parts in zip(*self._parts, strict=True))
+            sums, looks = (torch.cat(parts)[self._batch.groups] for parts in zip(*self._parts, strict=True))
             nats, scatter, collapse, prefix, sink, reach, mass, _ = sums.sum(1).unbind(-1)
             found = {
                 "entropy": nats,
@@ -134,7 +160,7 @@ class Reduction:
             if not w.layout.unmapped:
                 found["maps"] = w.to_grid(w.to_slots(looks.transpose(1, 2)))
         if self._pieces is not None:
-            found["attention"] = self._dense(torch.cat(self._pieces)[self._groups.cpu()].transpose(1, 2))
+            found["attention"] = self._dense(torch.cat(self._pieces)[self._batch.groups.cpu()].transpose(1, 2))
         return found
 
     def _dense(self, windows: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ two matrices are ever multiplied.
 import torch
 from torch import Tensor
 
+from attnscope.engine import transfer
 from attnscope.engine.layout import Size, Tokens
 from attnscope.engine.reduce import Weights, reader
 
@@ -39,7 +40,7 @@ def propagate(layers: list[Weights], matrices: list[Tensor], class_token: bool, 
     tokens = layers[-1].layout.queries
     start = torch.zeros(tokens.count + 1).index_add_(0, tokens.slots.flatten(), reader(tokens, class_token).flatten())
     mass = matrices[0].new_zeros(len(matrices[0]), 2, tokens.count)
-    mass[:, 0] = start[:-1].to(mass.device)
+    mass[:, 0] = transfer.upload(start[:-1], mass.device)
     for weights, matrix in zip(reversed(layers), reversed(matrices), strict=True):
         queries, keys, slots = weights.layout.queries, weights.layout.keys, weights.query_slots
         asked = torch.nn.functional.pad(_move(mass.sum(1), tokens, queries.prefix, queries.grid), (0, 1))

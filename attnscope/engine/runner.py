@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from attnscope.engine import fast, methods
+from attnscope.engine import fast, methods, transfer
 from attnscope.engine.forward import Pass
 from attnscope.engine.guard import placement
 from attnscope.engine.plan import plan_for
@@ -16,9 +16,14 @@ from attnscope.errors import InputError, ModelError
 from attnscope.records import HEAD_METRICS, Arrays
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
-# A processor is fastest while a batch's activations stay in its cache.
-CPU_BATCH_PIXELS, GPU_BATCH_PIXELS = 8 * 224 * 224, 128 * 224 * 224
-FAST_FROM_IMAGES, FAST_FROM_PARAMETERS = 24, 1_000_000
+BATCHES = {(True, True): 8, (True, False): 4, (False, True): 128, (False, False): 256}
+"""At 224 pixels, by whether a processor runs it and whether it has attention.
+
+A processor is fastest while the activations stay in its cache, and a GPU while a batch outlasts Python's overhead.
+"""
+TENSOR_FLOAT_SLACK = 50
+"""By default PyTorch convolves in TensorFloat-32 on a GPU, so two correct kernels agree this much less."""
+Waiting = Callable[[], Arrays]
 MAX_ATTENTION_BYTES = 1 << 30
 
 
@@ -41,10 +46,9 @@ class Engine:
         self.methods, notes = methods.choose(self.plan, asked)
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
-        pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
-        if self.device.type == "cpu" and not self.plan.sites:
-            pixels //= 2  # A CNN's first layers are large.
-        self.batch_size = batch_size or min(max(pixels // (shape[1] * shape[2]), 1), 128)
+        usual = BATCHES[self.device.type == "cpu", bool(self.plan.sites)]
+        most = 128 if self.device.type == "cpu" else 256
+        self.batch_size = batch_size or min(max(usual * 224 * 224 // (shape[1] * shape[2]), 1), most)
         shared = {
             layout: Weights(layout, self.plan.has_class_token, self.device) for layout in set(self.plan.layers.values())
         }
@@ -69,21 +73,23 @@ class Engine:
 
     def speed_up(self, sample: Tensor, images: int) -> None:
         """Take the fast path if it will pay for `images` images and gives the plain path's result on `sample`."""
-        is_large = sum(parameter.numel() for parameter in self.model.parameters()) >= FAST_FROM_PARAMETERS
-        is_suited = self.device.type == "cpu" and self.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-        if not (is_large and is_suited and images >= FAST_FROM_IMAGES):
+        if self.dtype != torch.float32 or not fast.suits(self.model, self.device, images):
             return
         own = [name for name in self.methods if methods.METHODS[name].needs]
         precision, self.precision = self.precision, "float32"
         try:
-            self._fast = survey = fast.Survey()
+            is_coarse = self.device.type == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+            tolerance = 1e-4 * (TENSOR_FLOAT_SLACK if is_coarse else 1)
             plain = self._once(sample, None, own, False)
-            self._fast = fast.Fast(survey)
+            self._fast = fast.Fast()
             quick = self._once(sample, plain.get("targets"), own, False)
             agrees = all(
-                (quick[name] - x).abs().max() <= (1e-4 if name == "logits" else 1e-3) * x.abs().max()
+                (quick[name] - x).abs().max() <= tolerance * (1 if name == "logits" else 10) * x.abs().max()
                 for name, x in plain.items()
             )
+            if precision != self.precision:  # Too coarse to compare, but its kernels must exist.
+                self.precision = precision
+                self._once(sample, None, own, False)
         except Exception:  # Whatever the model does that the fast path cannot, the plain path still can.
             agrees = False
         self.precision, self._fast = precision, self._fast if agrees else nullcontext()
@@ -93,7 +99,8 @@ class Engine:
         if layers:
             needs |= {"metrics", "full"} if self.full_attention else {"metrics"}
         # A copy, because some models write to their input, and tensors from inference_mode cannot join a graph.
-        images = images.to(self.device, self.dtype, non_blocking=True, copy=True)
+        images = transfer.upload(images, self.device).to(self.dtype, copy=True)
+        targets = None if targets is None else transfer.upload(targets, self.device)
         low = PRECISIONS[self.precision]
         with self._fast, torch.autocast(self.device.type, low, enabled=low is not None):
             done = Pass(self.model, self.plan, self._weights, needs).run(images, targets)
@@ -103,13 +110,18 @@ class Engine:
         return found
 
     def start(
-        self, images: Tensor, targets: Tensor | None = None, names: Sequence[str] | None = None, layers: bool = True
-    ) -> Callable[[], Arrays]:
+        self,
+        images: Tensor,
+        targets: Tensor | None = None,
+        names: Sequence[str] | None = None,
+        layers: bool = True,
+        tick: Callable[[int], None] = lambda images: None,
+    ) -> Waiting:
         """Queue the work for `images`. What is returned waits for it, so a GPU need not idle meanwhile."""
-        parts: list[dict[str, Tensor]] = []
+        waiting: list[Waiting] = []
         position = 0
         while position < len(images):
-            batch = slice(position, position + self.batch_size)
+            batch = slice(position, min(position + self.batch_size, len(images)))
             try:
                 chosen = None if targets is None else targets[batch]
                 found = self._once(images[batch], chosen, self.methods if names is None else names, layers)
@@ -118,13 +130,12 @@ class Engine:
                     raise ModelError(f"{self.device} has too little memory for even one image.") from error
                 self.batch_size = max(min(self.batch_size, len(images)) // 2, 1)
                 continue
-            parts.append({name: x.to("cpu", non_blocking=x.is_cuda) for name, x in found.items()})
+            waiting.append(transfer.download(found, self.device))
+            tick(batch.stop - position)
             position = batch.stop
-        copied = torch.cuda.current_stream(self.device).record_event() if self.device.type == "cuda" else None
 
         def finish() -> Arrays:
-            if copied:
-                copied.synchronize()
-            return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+            parts = [part() for part in waiting]
+            return parts[0] if len(parts) == 1 else {k: np.concatenate([part[k] for part in parts]) for k in parts[0]}
 
         return finish

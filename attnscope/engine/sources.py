@@ -1,10 +1,9 @@
 """Every form in which images arrive, as one kind of list."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +14,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 from attnscope.errors import InputError
-from attnscope.images import decode, listing, pictures, similarity
+from attnscope.images import decode, listing, pictures
 from attnscope.images.listing import Entry
 from attnscope.images.preprocess import Preprocess
 
 MAX_STREAMED = 20_000
 """A data set that cannot be indexed has to be held in memory."""
+NOT_FINITE = "it holds NaN or infinite values"
+NO_SIGNATURE = np.zeros(0, np.uint8)
 
 
 class Item(NamedTuple):
@@ -30,19 +31,10 @@ class Item(NamedTuple):
     group: str
     file: str
     picture: bytes
+    """A tensor has none, and no signature, until `feed` makes them for a whole chunk."""
     signature: np.ndarray
     mask: bytes
     index_in_source: int
-
-
-def _shown(values: Tensor, preprocess: Preprocess) -> np.ndarray:
-    """Pixels for a tensor that someone else normalised: restored if `preprocess` fits, or else stretched."""
-    raw = values.numpy()
-    if len(raw) == len(preprocess.mean):
-        pixels = preprocess.restore(raw)
-        if pixels.min() > -0.02 and pixels.max() < 1.02 and not (raw.min() >= 0 and raw.max() <= 1):
-            return pixels
-    return raw if raw.min() >= 0 and raw.max() <= 1 else (raw - raw.min()) / max(np.ptp(raw), 1e-12)
 
 
 def image_and_label(sample: Any) -> tuple[Any, Any]:
@@ -81,57 +73,44 @@ class Source:
     def using(self, preprocess: Preprocess) -> "Source":
         return replace(self, preprocess=preprocess)
 
-    def item(self, index: int) -> Item:
+    def item(self, index: int, checked: bool = True) -> Item:
+        """Unless `checked`, a tensor is not searched for values that are not finite."""
         sample = self.sample(index)
         if isinstance(sample, Item):
             return sample
-        (image, label), mask = image_and_label(sample), b""
+        (image, label), picture, signature, mask = image_and_label(sample), b"", NO_SIGNATURE, b""
         entry = self.entries[index] if self.entries else None
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (3,), (4,)):
             image = Image.fromarray(image)
         if isinstance(image, Path | Image.Image):
             planes = decode.read(image) if isinstance(image, Path) else decode.planes(image)
             pixels = self.preprocess.pixels(planes)
-            values, picture = (torch.from_numpy(self.preprocess.normalise(pixels)), pictures.from_pixels(pixels))
+            values = torch.from_numpy(self.preprocess.normalise(pixels))
+            levels = pictures.small(pictures.levels(pixels))
+            ((picture, signature),) = pictures.kept(levels[None])
             if entry and entry.mask:
                 marked = decode.read_mask(entry.mask, planes[0].size, self.preprocess)
-                mask = pictures.png(marked.resize(picture.size, Image.Resampling.BOX))
+                mask = pictures.png(marked.resize(levels.shape[1::-1], Image.Resampling.BOX))
         elif isinstance(image, Tensor | np.ndarray) and image.ndim == 3 and image.shape[0] <= image.shape[2]:
-            values = torch.as_tensor(image).detach().as_subclass(Tensor).cpu()
+            values = torch.as_tensor(image).detach().as_subclass(Tensor)
             if not values.is_floating_point():
                 raise InputError("it holds whole numbers; pass normalised floats, or PIL images")
             values = values.float()
-            if not np.isfinite(values.numpy()).all():
-                raise InputError("it holds NaN or infinite values")
-            picture = pictures.from_pixels(_shown(values, self.preprocess))
+            if checked and not (values := values.cpu()).isfinite().all():
+                raise InputError(NOT_FINITE)
         else:
             kind = f"an array of shape {list(image.shape)}" if hasattr(image, "shape") else f"a {type(image).__name__}"
             raise InputError(f"it is {kind}, not a file, a PIL image or a [channel, y, x] tensor")
-        number = _class_index(label)
+        number = -1 if label is None else _class_index(label)
         group = self.classes[number] if 0 <= number < len(self.classes) else str(number) if number >= 0 else ""
         group = entry.group if entry else label if isinstance(label, str) else group
-        file = str(entry.path) if entry else ""
-        return Item(values, number, group, file, pictures.jpeg(picture), similarity.signature(picture), mask, index)
+        return Item(values, number, group, str(entry.path) if entry else "", picture, signature, mask, index)
 
-    def attempt(self, index: int) -> Item | InputError:
+    def attempt(self, index: int, checked: bool = True) -> Item | InputError:
         try:
-            return self.item(index)
+            return self.item(index, checked)
         except InputError as error:
             return error
-
-    def stream(
-        self, indices: Sequence[int], chunk: int, early: bool = False
-    ) -> Iterator[tuple[int, Item | InputError]]:
-        """In order, each `chunk` decoded in parallel. If `early`, the next is decoded while this one is used."""
-        if not self.is_thread_safe or len(indices) < 4:
-            yield from ((index, self.attempt(index)) for index in indices)
-            return
-        parts = [indices[start : start + chunk] for start in range(0, len(indices), chunk)]
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            started = (pool.map(self.attempt, part) for part in parts)
-            ready = (first for first, _ in pairwise(chain(started, [iter(())]))) if early else started
-            for part, items in zip(parts, ready, strict=True):
-                yield from zip(part, list(items), strict=True)
 
     def first(self) -> Item:
         for index in range(self.count):

@@ -6,25 +6,40 @@ import numpy as np
 from PIL import Image
 
 from attnscope.errors import RunError
+from attnscope.images import similarity
 
 SIDE = 224
 MAX_BYTES = 20_000
 
 
-def from_pixels(pixels: np.ndarray) -> Image.Image:
-    """[channel, y, x] in 0..1 as an image of at most SIDE pixels."""
-    values = (np.clip(pixels[:3] if len(pixels) >= 3 else pixels[:1], 0, 1) * 255 + 0.5).astype(np.uint8)
-    image = Image.merge("RGB" if len(values) == 3 else "L", [Image.fromarray(plane) for plane in values])
+def levels(pixels: np.ndarray) -> np.ndarray:
+    """[channel, y, x] in 0..1 as 8-bit [y, x, channel]."""
+    return np.stack(list((pixels * 255 + 0.5).astype(np.uint8)), 2)
+
+
+def small(values: np.ndarray) -> np.ndarray:
+    """8-bit [y, x, channel] at no more than SIDE pixels."""
+    if max(values.shape[:2]) <= SIDE:
+        return values
+    image = Image.fromarray(values if values.shape[2] == 3 else values[..., 0])
     image.thumbnail((SIDE, SIDE))
-    return image
+    return np.atleast_3d(np.asarray(image))
 
 
-def jpeg(image: Image.Image) -> bytes:
+def _jpeg(values: np.ndarray) -> bytes:
+    import cv2  # Pillow's encoder holds the interpreter's lock, so it cannot keep up with a GPU.
+
+    colours = cv2.cvtColor(values, cv2.COLOR_RGB2BGR) if values.shape[2] == 3 else values
     for quality in (90, 70, 40, 15):
-        image.save(buffer := io.BytesIO(), "JPEG", quality=quality)
-        if buffer.tell() <= MAX_BYTES:
+        if len(data := cv2.imencode(".jpg", colours, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]) <= MAX_BYTES:
             break
-    return buffer.getvalue()
+    return data.tobytes()
+
+
+def kept(images: np.ndarray) -> list[tuple[bytes, np.ndarray]]:
+    """The picture and the signature of each 8-bit [image, y, x, channel]."""
+    images = np.stack([small(values) for values in images]) if max(images.shape[1:3]) > SIDE else images
+    return list(zip(map(_jpeg, images), similarity.signatures(images), strict=True))
 
 
 def png(image: Image.Image) -> bytes:

@@ -74,7 +74,3 @@ class Preprocess:
     def normalise(self, pixels: np.ndarray) -> np.ndarray:
         mean, std = np.array([self.mean, self.std], np.float32)[:, :, None, None]
         return ((pixels - mean) / std).astype(np.float32, copy=False)
-
-    def restore(self, values: np.ndarray) -> np.ndarray:
-        mean, std = np.array([self.mean, self.std], np.float32)[:, :, None, None]
-        return values * std + mean

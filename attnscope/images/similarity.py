@@ -14,8 +14,17 @@ BEYOND_THE_CROWD, IDENTICAL = 0.6, 0.99
 SHOTS, CROWD = 16, 32
 
 
-def signature(image: Image.Image) -> np.ndarray:
-    return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX))
+def signatures(images: np.ndarray) -> np.ndarray:
+    """[image, SIDE, SIDE] in grey, from 8-bit [image, y, x, channel]."""
+    count, height, width, channels = images.shape
+    tall = images.reshape(-1, width, channels)
+    strip = Image.fromarray(tall if channels == 3 else tall[..., 0]).convert("L")
+    if height != width:  # Pillow orders its two passes by the shape, and rounds between them.
+        alone = (strip.crop((0, top, width, top + height)) for top in range(0, len(tall), height))
+        return np.stack([np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BOX)) for image in alone])
+    for rows in (len(tall), SIDE * count):  # All at once, so that threads seldom need the interpreter's lock.
+        strip = strip.resize((SIDE, rows), Image.Resampling.BOX)
+    return np.asarray(strip).reshape(count, SIDE, SIDE)
 
 
 def _unit(values: np.ndarray) -> np.ndarray:

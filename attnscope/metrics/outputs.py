@@ -9,7 +9,8 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
     if values.shape[1] == 1:
         values = np.concatenate([np.zeros_like(values), values], 1)
     with np.errstate(invalid="ignore"):
-        return values - np.logaddexp.reduce(values, 1, keepdims=True)
+        values = values - values.max(1, keepdims=True)
+        return values - np.log(np.exp(values).sum(1, keepdims=True))
 
 
 def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:

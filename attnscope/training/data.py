@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 from torchvision import transforms
 
 from attnscope.errors import InputError, some
-from attnscope.images import decode, listing, similarity
+from attnscope.images import decode, listing, pictures, similarity
 from attnscope.images.listing import Entry
 from attnscope.images.preprocess import Preprocess
 from attnscope.progress import counting
@@ -30,8 +30,7 @@ MAX_IMAGES = 100_000
 
 
 def _fitted(planes: list[Image.Image], preprocess: Preprocess) -> Image.Image:
-    pixels = preprocess.pixels(planes)
-    return Image.fromarray((pixels.transpose(1, 2, 0) * 255 + 0.5).astype(np.uint8))
+    return Image.fromarray(pictures.levels(preprocess.pixels(planes)))
 
 
 @dataclass
@@ -128,7 +127,7 @@ def load(entries: list[Entry], classes: list[str], preprocess: Preprocess, augme
             skipped[str(entry.path)] = str(error)
             return None
         # At one size for every model, so that all of them get the same split.
-        signature = similarity.signature(_fitted(planes, replace(preprocess, size=(64, 64))))
+        (signature,) = similarity.signatures(pictures.levels(replace(preprocess, size=(64, 64)).pixels(planes))[None])
         return entry, _fitted(planes, preprocess) if keep else None, signature
 
     with (

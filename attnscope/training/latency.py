@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from attnscope.engine import guard
-from attnscope.engine.api import choose_device
+from attnscope.engine.ranks import choose_device
 from attnscope.errors import ModelError, first_line
 from attnscope.loading.models import load_model
 
@@ -61,5 +61,5 @@ def of_checkpoint(path: Path) -> tuple[float, float]:
     if not path.is_file():
         raise ModelError(f"{path} does not exist. Only runs of attnscope train hold a checkpoint to time.")
     loaded = load_model(path)
-    model, shape = loaded.model.to(choose_device(None, torch.device("cpu"))), (3, *loaded.preprocess.size)
+    model, shape = loaded.model.to(choose_device()), (3, *loaded.preprocess.size)
     return native(model, shape), exported(model, shape)

@@ -3,45 +3,35 @@
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
-from accelerate.utils import set_seed
 from timm.data import Mixup
 from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, DistributedSampler
 
+from attnscope.engine import guard, ranks
 from attnscope.errors import ModelError
 from attnscope.loading.loaded import Loaded
 from attnscope.training.data import Data
 from attnscope.training.recipes import Recipe
 
 
-def start_accelerator() -> Accelerator:
-    if torch.cuda.is_available():
-        return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(False) else "fp16")
-    return Accelerator(cpu=not torch.backends.mps.is_available())
-
-
 class Learner:
+    """It keeps no setting for the whole process, so it can run before or after any other trainer."""
+
     def __init__(
-        self,
-        accelerator: Accelerator,
-        model: nn.Module,
-        recipe: Recipe,
-        data: Data,
-        epochs: int,
-        teacher: Loaded | None,
+        self, device: torch.device, model: nn.Module, recipe: Recipe, data: Data, epochs: int, teacher: Loaded | None
     ) -> None:
-        self.accelerator, self.model, self.recipe, self.data, self.teacher = (accelerator, model, recipe, data, teacher)
-        device, world = accelerator.device, accelerator.num_processes
+        self.device, self.model, self.recipe, self.data, self.teacher = device, model, recipe, data, teacher
+        self._rank, world = ranks.place()
         workers = 0 if device.type == "cpu" else min(max((os.cpu_count() or 1) // world - 1, 0), 8)
         self._loading: dict[str, Any] = {"num_workers": workers, "pin_memory": device.type == "cuda"}
-        self._sampler: DistributedSampler[Any] = DistributedSampler(data.train, world, accelerator.process_index)
+        self._sampler: DistributedSampler[Any] = DistributedSampler(data.train, world, self._rank)
         # Whole batches only, and even ones: batch norm needs two images, and MixUp pairs them.
         self._batch = max(min(recipe.batch_size // world, len(self._sampler)) // 2 * 2, 2)
         self.steps = max(len(self._sampler) // self._batch, 1)
@@ -50,10 +40,14 @@ class Learner:
             if two_heads := getattr(model, "set_distilled_training", None):
                 two_heads(True)
         self._mix = Mixup(0.2, 1.0, prob=0.5, label_smoothing=0, num_classes=len(data.classes))
-        optimiser = create_optimizer_v2(model.to(device), recipe.optimiser, recipe.lr, recipe.weight_decay)
+        self.optimiser = create_optimizer_v2(model.to(device), recipe.optimiser, recipe.lr, recipe.weight_decay)
         total = epochs * self.steps
-        self._schedule = CosineLRScheduler(optimiser, total + 1, warmup_t=math.ceil(recipe.warmup * total))
-        self._wrapped, self.optimiser = accelerator.prepare(model, optimiser)
+        self._schedule = CosineLRScheduler(self.optimiser, total + 1, warmup_t=math.ceil(recipe.warmup * total))
+        self._wrapped = nn.parallel.DistributedDataParallel(model) if ranks.are_joined() else model
+        is_cuda = device.type == "cuda"
+        low = torch.float16 if is_cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
+        self._autocast = partial(torch.autocast, device.type, low, enabled=is_cuda)
+        self._scaler = torch.amp.GradScaler(enabled=low == torch.float16)
 
     def _taught(self, images: Tensor) -> Tensor:
         """The teacher's classes, for images brought to its own size and normalisation."""
@@ -63,7 +57,7 @@ class Learner:
             images.new_tensor(x)[:, None, None] for x in (ours.mean, ours.std, theirs.mean, theirs.std)
         )
         pixels = F.interpolate(images * std + mean, theirs.size, mode="bilinear", antialias=True)
-        with torch.no_grad(), self.accelerator.autocast():
+        with torch.no_grad():
             return self.teacher.model((pixels - to_mean) / to_std).argmax(1)
 
     def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -76,29 +70,33 @@ class Learner:
 
     def epoch(self, number: int, seed: int, tick: Callable[[int], None]) -> dict[str, float]:
         """Seeded by its number, so that a resumed run goes on exactly as an unbroken one would."""
-        set_seed((seed * 100_003 + number) % 2**31, device_specific=True)
+        guard.seed((seed * 100_003 + number) % 2**31 + self._rank, self.device)
         self._sampler.set_epoch(seed * 100_003 + number)
         whole = len(self._sampler) >= self._batch
         loader = DataLoader(self.data.train, self._batch, sampler=self._sampler, drop_last=whole, **self._loading)
-        total = torch.zeros((), device=self.accelerator.device)
+        total = torch.zeros((), device=self.device)
         self._wrapped.train()
         for step, batch in enumerate(loader, 1):
             self._schedule.step((number - 1) * self.steps + step)
-            loss = self._loss(*(x.to(total.device, non_blocking=True) for x in batch))
-            self.accelerator.backward(loss)
+            with self._autocast():
+                loss = self._loss(*(x.to(self.device, non_blocking=self._loading["pin_memory"]) for x in batch))
+            self._scaler.scale(loss).backward()
             if self.recipe.clip:
-                self.accelerator.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
-            self.optimiser.step()
+                self._scaler.unscale_(self.optimiser)
+                nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
+            self._scaler.step(self.optimiser)
+            self._scaler.update()
             self.optimiser.zero_grad()
             total += loss.detach()
             # Reading the loss makes a GPU wait, so not at every step.
-            if (step % 10 == 0 or step == self.steps) and not self.accelerator.reduce(total).isfinite():
+            if (step % 10 == 0 or step == self.steps) and not all(ranks.gathered(bool(total.isfinite()))):
                 raise ModelError(f"The loss became NaN or infinite in epoch {number}, by step {step}. Lower --lr.")
             tick(1)
         return {"objective": float(total) / self.steps, "lr": self.optimiser.param_groups[-1]["lr"]}
 
     def held_out_logits(self) -> Tensor:
+        """In float32, as the checkpoint will give them."""
         self.model.eval()
         with torch.no_grad():
             loader = DataLoader(self.data.val, self.recipe.batch_size, **self._loading)
-            return torch.cat([self.model(images.to(self.accelerator.device)).float().cpu() for images, _ in loader])
+            return torch.cat([self.model(images.to(self.device)).cpu() for images, _ in loader])

@@ -1,5 +1,6 @@
 """`train`: a recipe on a folder, recorded, checkpointed and resumable."""
 
+import atexit
 import os
 import sys
 import time
@@ -10,9 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import broadcast_object_list
 
-from attnscope.engine.guard import own_randomness
+from attnscope.engine import guard, ranks
 from attnscope.engine.sources import from_entries
 from attnscope.errors import InputError, ModelError, RunError
 from attnscope.images.preprocess import IMAGENET, Preprocess
@@ -26,7 +26,7 @@ from attnscope.store.folder import Folder, default_place
 from attnscope.store.reader import Run
 from attnscope.training import data as datasets
 from attnscope.training import latency, recipes
-from attnscope.training.learner import Learner, start_accelerator
+from attnscope.training.learner import Learner
 from attnscope.training.recorder import PROBES, Recorder
 
 
@@ -115,22 +115,28 @@ def train(
     job = asdict(recipe) | {"epochs": epochs, "augment": augment, "pretrained": pretrained, "seed": seed}
     listed = [(entry.path.name, entry.group, entry.split) for entry in entries]
     identity = writer.identity(job, listed, arguments, probes, teacher and Path(teacher).name)
-    accelerator = start_accelerator()
-    is_first, talks = accelerator.is_main_process, progress and accelerator.is_main_process
+    device = ranks.choose_device()
+    if "LOCAL_RANK" in os.environ and not ranks.are_joined():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        ranks.join()
+        atexit.register(ranks.leave)
+    is_first = ranks.place()[0] == 0
+    talks = progress and is_first
     place = out or default_place(f"{model}-{Path(data).stem}", lambda path: writer.is_unfinished(path, identity))
-    path = Path(broadcast_object_list([place])[0])
+    path = Path(ranks.gathered(place)[0])
     writer.Writer.check_free(path, identity)
     if Folder(path).manifest.exists() and Run(path).state == "finished":
         raise RunError(f"{path} already holds this run, finished. Choose another folder.")
 
     with ExitStack() as undo:
-        undo.enter_context(own_randomness(accelerator.device))
-        torch.manual_seed(seed)
+        undo.enter_context(guard.own_randomness(device))
+        torch.default_generator.manual_seed(seed)
         network, arguments = recipes.build(recipe, len(classes), pretrained, arguments or {})
         known = published(network) if pretrained else None
         preprocess = Preprocess((recipe.size, recipe.size), *((known.mean, known.std) if known else IMAGENET))
         images = datasets.load(entries, classes, replace(preprocess, squash=True), augment, talks)
-        learner = Learner(accelerator, network, recipe, images, epochs, _teacher(teacher, classes) if teacher else None)
+        learner = Learner(device, network, recipe, images, epochs, _teacher(teacher, classes) if teacher else None)
         state: dict[str, Any] = {"epoch": 0, "best": [-1.0], "seconds": 0.0, "scalars": {}}
         if (path / "last.pt").exists():
             saved = checkpoints.read(path / "last.pt")
@@ -170,9 +176,9 @@ def train(
                         f"epoch {epoch}/{epochs}: accuracy {now.get('train/accuracy', np.nan):.0%} on training probes, "
                         f"{now['all_val/accuracy']:.0%} held out; held-out loss {now['all_val/loss']:.3f}"
                     )
-                accelerator.wait_for_everyone()
+                ranks.gathered()
         if is_first:
-            peak, delay = _peak_bytes(accelerator.device), latency.native(network, (3, *preprocess.size))
-            recorder.close(seconds=state["seconds"], peak_bytes=peak, latency_ms=delay, device=accelerator.device.type)
-    accelerator.wait_for_everyone()
+            peak, delay = _peak_bytes(device), latency.native(network, (3, *preprocess.size))
+            recorder.close(seconds=state["seconds"], peak_bytes=peak, latency_ms=delay, device=device.type)
+    ranks.gathered()
     return Run(path)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from attnscope.engine import guard
+from attnscope.engine import guard, ranks
 from attnscope.engine import methods as known_methods
 from attnscope.engine.job import Job
 from attnscope.engine.runner import Engine
@@ -58,7 +58,7 @@ class Recorder:
         self.diagnosis: Diagnosis | None = None
         self._writer: writer.Writer | None = None
         self._watch: Watch | None = None
-        if torch.distributed.is_available() and torch.distributed.is_initialized() and torch.distributed.get_rank():
+        if ranks.place()[0]:
             return  # The first process records for all.
         if train is None and val is None:
             raise InputError("A Recorder needs images: pass train= and val=.")
@@ -161,7 +161,7 @@ class Recorder:
             job, results = self._job(engine), {}
             for split, chosen in self._probes.items():
                 job.views = VIEW_PROBES if chosen is first else 0
-                arrays, _ = job.shard(chosen.source, range(chosen.source.count))
+                ((arrays, _),) = job.shards(chosen.source, [range(chosen.source.count)])
                 results[split] = arrays, job.finish(chosen.source, arrays)
                 arrays["positions"] = np.array([item.index_in_source for item in chosen.items])
         if place := run.set_aside_from(step):

@@ -4,9 +4,9 @@ import math
 import os
 from typing import Any
 
-from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
 
+from attnscope.engine import ranks
 from attnscope.training.recorder import Recorder
 
 
@@ -44,7 +44,7 @@ class RecorderCallback(TrainerCallback):
     def on_epoch_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if self.recorder:
             self.recorder.record(math.ceil(state.epoch - 1e-6), lr=self.trainer.optimizer.param_groups[0]["lr"])
-            if self.stop and broadcast_object_list([self.recorder.should_stop])[0]:
+            if self.stop and ranks.gathered(self.recorder.should_stop)[0]:
                 control.should_training_stop = True
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:

@@ -1,0 +1,100 @@
+"""A source's images in chunks, on the device, with the pictures that a run keeps of them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attnscope.engine import transfer
+from attnscope.engine.sources import NOT_FINITE, Item, Source
+from attnscope.errors import InputError
+from attnscope.images import pictures
+from attnscope.images.preprocess import Preprocess
+
+Attempts = dict[int, Item | InputError]
+PICTURES_PER_TASK = 16
+
+
+class Chunk(NamedTuple):
+    items: dict[int, Item]
+    """Those that could be read, by their position in the source."""
+    images: Tensor
+    finish: Callable[[], Attempts]
+    """Waits for the pictures. An image that is not finite becomes an error only here."""
+
+
+def _shown(images: Tensor, preprocess: Preprocess) -> dict[str, Tensor]:
+    """Pixels for tensors that someone else normalised: restored where `preprocess` fits, or else stretched."""
+    lows, highs = images.amin((2, 3)), images.amax((2, 3))
+    low, high = lows.amin(1, keepdim=True), highs.amax(1, keepdim=True)
+    is_plain = (low >= 0) & (high <= 1)
+    fits, mean, std = torch.zeros_like(is_plain), torch.zeros_like(low), torch.ones_like(low)
+    if images.shape[1] == len(preprocess.mean):
+        mean, std = transfer.upload(torch.tensor([preprocess.mean, preprocess.std]).float(), images.device)
+        fits = ~is_plain & ((lows * std + mean > -0.02) & (highs * std + mean < 1.02)).all(1, keepdim=True)
+    kept = is_plain | fits
+    start, span = low.where(~kept, 0), (high - low).clamp(min=1e-12).where(~kept, 1)
+    start, span, std, mean = (x[..., None, None] for x in (start, span, std.where(fits, 1), mean.where(fits, 0)))
+    pixels = (images[:, : 3 if images.shape[1] >= 3 else 1] - start).div_(span).mul_(std).add_(mean)
+    levels = pixels.clamp_(0, 1).mul_(255).add_(0.5).byte().permute(0, 2, 3, 1).contiguous()
+    return {"levels": levels, "finite": (low.isfinite() & high.isfinite())[:, 0]}
+
+
+def _pictured(items: dict[int, Item], images: Tensor, preprocess: Preprocess, pool: Executor) -> Callable[[], Attempts]:
+    shown = transfer.download(_shown(images, preprocess), images.device)
+
+    def keep(start: int) -> list[tuple[bytes, np.ndarray]]:
+        return pictures.kept(shown()["levels"][start : start + PICTURES_PER_TASK])
+
+    tasks = pool.map(keep, range(0, len(items), PICTURES_PER_TASK))
+    parts = list(tasks) if images.is_cpu else tasks
+
+    def finish() -> Attempts:
+        rows = zip(items.items(), (pair for part in parts for pair in part), shown()["finite"], strict=True)
+        return {
+            position: item._replace(picture=picture, signature=signature) if is_finite else InputError(NOT_FINITE)
+            for (position, item), (picture, signature), is_finite in rows
+        }
+
+    return finish
+
+
+def _chunk(source: Source, attempts: Attempts, shape: tuple[int, ...], device: torch.device, pool: Executor) -> Chunk:
+    items = {position: item for position, item in attempts.items() if isinstance(item, Item)}
+    if not items:
+        return Chunk(items, torch.empty(0, *shape), lambda: attempts)
+    for position, item in items.items():
+        if item.values.shape != shape:
+            sizes = f"{list(item.values.shape)} where the first is {list(shape)}"
+            raise InputError(f"{source.name(position)} has shape {sizes}. Resize them alike.")
+    values = [item.values for item in items.values()]
+    is_pinned = device.type == "cuda" and values[0].is_cpu
+    images = torch.stack(values, out=torch.empty(len(values), *shape, device=values[0].device, pin_memory=is_pinned))
+
+    def on(place: torch.device) -> Chunk:
+        moved = transfer.upload(images, place)
+        if all(item.picture for item in items.values()):
+            return Chunk(items, moved, lambda: attempts)
+        pictured = _pictured(items, moved, source.preprocess, pool)
+        return Chunk(items, moved, lambda: attempts | pictured())
+
+    with suppress(torch.OutOfMemoryError):
+        return on(device)
+    return on(torch.device("cpu"))  # The engine then takes them over in pieces.
+
+
+def chunks(
+    source: Source, parts: Iterable[Sequence[int]], shape: tuple[int, ...], device: torch.device
+) -> Iterator[Chunk]:
+    """One chunk for each list of positions, in order. Files are decoded in parallel."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        read = pool.map if source.is_thread_safe and not isinstance(source.sample(0), Tensor) else map
+        started = ((part, read(partial(source.attempt, checked=False), part)) for part in parts)
+        for part, attempts in transfer.one_ahead(started, device):
+            yield _chunk(source, dict(zip(part, attempts, strict=True)), shape, device, pool)
