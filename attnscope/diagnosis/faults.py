@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from attnscope.diagnosis.evidence import Evidence, image_names
-from attnscope.images.similarity import near_duplicates
+from attnscope.images.similarity import SIDE, near_duplicates
 from attnscope.metrics.intervals import mean_interval
 from attnscope.metrics.stability import unit
 from attnscope.records import Finding
@@ -25,6 +26,13 @@ def _is_untrained(evidence: Evidence) -> bool:
     return evidence.info.get("kind") == "training" and len(evidence.steps) == 1 and evidence.steps[0] <= 0
 
 
+@lru_cache(maxsize=2)
+def _duplicates(*signatures: bytes) -> np.ndarray:
+    """Kept, since every step of a run has the same images."""
+    held_out, train = (np.frombuffer(data, np.uint8).reshape(-1, SIDE, SIDE) for data in signatures)
+    return near_duplicates(held_out, train, most=1)
+
+
 def leaks(evidence: Evidence) -> Finding | None:
     train, held_out = evidence.train, evidence.held_out
     if not train or not held_out:
@@ -34,7 +42,9 @@ def leaks(evidence: Evidence) -> Finding | None:
         shown = tuple(f"{Path(a).name} = {Path(b).name}" for a, b in evidence.info["leaks"][:10])
     else:
         rows = [np.arange(len(c))[:: len(c) // most + 1] for c, most in ((held_out, 1000), (train, 8000))]
-        pairs = near_duplicates(held_out.arrays["signatures"][rows[0]], train.arrays["signatures"][rows[1]], most=1)
+        pairs = _duplicates(
+            *(c.arrays["signatures"][r].tobytes() for c, r in zip((held_out, train), rows, strict=True))
+        )
         count, among = len(pairs), len(rows[0])
         names = (image_names(c, r[side]) for c, r, side in zip((held_out, train), rows, pairs.T, strict=True))
         shown = tuple(f"{a} = {b}" for a, b in zip(*names, strict=True))

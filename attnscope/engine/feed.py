@@ -65,20 +65,24 @@ def _pictured(items: dict[int, Item], images: Tensor, preprocess: Preprocess, po
     return finish
 
 
-def _chunk(source: Source, attempts: Attempts, shape: tuple[int, ...], device: torch.device, pool: Executor) -> Chunk:
-    items = {position: item for position, item in attempts.items() if isinstance(item, Item)}
-    if not items:
-        return Chunk(items, torch.empty(0, *shape), lambda: attempts)
-    for position, item in items.items():
-        if item.values.shape != shape:
-            sizes = f"{list(item.values.shape)} where the first is {list(shape)}"
+def _stacked(source: Source, attempts: Attempts, shape: tuple[int, ...], pinned: bool) -> Tensor:
+    values = {position: item.values for position, item in attempts.items() if isinstance(item, Item)}
+    for position, image in values.items():
+        if image.shape != shape:
+            sizes = f"{list(image.shape)} where the first is {list(shape)}"
             raise InputError(f"{source.name(position)} has shape {sizes}. Resize them alike.")
-    values = [item.values for item in items.values()]
-    is_pinned = device.type == "cuda" and values[0].is_cpu
-    images = torch.stack(values, out=torch.empty(len(values), *shape, device=values[0].device, pin_memory=is_pinned))
+    if not values:
+        return torch.empty(0, *shape)
+    first = next(iter(values.values()))
+    images = torch.empty(len(values), *shape, device=first.device, pin_memory=pinned and first.is_cpu)
+    return torch.stack(list(values.values()), out=images)
+
+
+def _chunk(source: Source, attempts: Attempts, images: Tensor, device: torch.device, pool: Executor) -> Chunk:
+    items = {position: item for position, item in attempts.items() if isinstance(item, Item)}
 
     def on(place: torch.device) -> Chunk:
-        moved = transfer.upload(images, place)
+        moved = transfer.upload(images, place).float()
         if all(item.picture for item in items.values()):
             return Chunk(items, moved, lambda: attempts)
         pictured = _pictured(items, moved, source.preprocess, pool)
@@ -95,6 +99,13 @@ def chunks(
     """One chunk for each list of positions, in order. Files are decoded in parallel."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         read = pool.map if source.is_thread_safe and not isinstance(source.sample(0), Tensor) else map
-        started = ((part, read(partial(source.attempt, checked=False), part)) for part in parts)
-        for part, attempts in transfer.one_ahead(started, device):
-            yield _chunk(source, dict(zip(part, attempts, strict=True)), shape, device, pool)
+
+        def start(part: Sequence[int]) -> Callable[[], tuple[Attempts, Tensor]]:
+            if source.tensor is not None and isinstance(part, range):
+                images = source.tensor[part.start : part.stop : part.step]
+                return lambda: ({n: Item(x, index_in_source=n) for n, x in zip(part, images, strict=True)}, images)
+            reading = zip(part, read(partial(source.attempt, checked=False), part), strict=True)
+            return lambda: (found := dict(reading), _stacked(source, found, shape, device.type == "cuda"))
+
+        for finish in transfer.one_ahead(map(start, parts), device):
+            yield _chunk(source, *finish(), device, pool)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from attnscope.engine import outputs
 from attnscope.engine.plan import Plan, Spot
-from attnscope.engine.reduce import Reduction, Weights
+from attnscope.engine.reduce import Reduction, Weights, summarise
 from attnscope.engine.tap import Fused, Tap, Written
 from attnscope.errors import ModelError
 
@@ -48,7 +48,8 @@ class Pass:
 
     def __init__(self, model: nn.Module, plan: Plan, weights: list[Weights | None], needs: Collection[str]) -> None:
         self.model, self.plan, self.weights, self.needs = model, plan, weights, needs
-        self.arrays: dict[str, Tensor] = {}
+        self.arrays: dict[str | tuple[str, ...], Tensor] = {}
+        self._reductions: dict[Weights, dict[str, Reduction]] = {}
         self.head_means: list[Tensor] = []
         self.attention: list[tuple[Tensor, Callable[[Tensor], Tensor]]] = []
         """Each layer's matrix in the graph, and what brings it to [..., query, key]."""
@@ -81,6 +82,9 @@ class Pass:
                 self.targets = sides[0].argmax(1) if targets is None else targets
                 scores = sides.gather(2, self.targets.expand(len(sides), -1)[..., None])
                 self.score, self.block_score = scores[0].sum(), scores[1:].sum()
+        with torch.autocast(images.device.type, enabled=False):
+            for layers in self._reductions.values() if "metrics" in self.needs else ():
+                self.arrays.update(summarise(layers).items())
         return self
 
     @property
@@ -118,7 +122,9 @@ class Pass:
         return site.name, Reduction(weights, len(self.images), *wanted)
 
     def _finish(self, name: str, reduction: Reduction) -> None:
-        self.arrays |= {f"layers/{name}/{key}": value for key, value in reduction.arrays().items()}
+        self._reductions.setdefault(reduction.weights, {})[name] = reduction
+        if "full" in self.needs:
+            self.arrays[f"layers/{name}/attention"] = reduction.dense()
         if "head_means" in self.needs:
             self.head_means.append(reduction.head_mean())
 

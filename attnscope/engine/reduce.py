@@ -78,6 +78,9 @@ class Weights:
         self.on_grid = keys.on_grid.float().to(device)
         self.distances = (distances * on_grid[..., None] * keys.on_grid[:, None]).flatten(1).to(device)
         self.query_slots, self.key_slots = queries.slots.to(device), keys.slots.to(device)
+        repeats = torch.bincount(queries.slots.flatten())[queries.slots]
+        self.query_weight = (real / repeats).to(device)
+        """[window, query]: a token that lies in several windows counts as much as any other, and padding nothing."""
         self._batches: dict[int, Batch] = {}
 
     def batch(self, images: int) -> Batch:
@@ -100,74 +103,79 @@ class Weights:
 
 
 class Reduction:
-    """Takes a batch's matrices in pieces of [group, query, key], in order."""
+    """Takes one layer's matrices in pieces of [group, query, key], in order, and keeps what needs them whole."""
 
     def __init__(self, weights: Weights, batch: int, metrics: bool, head_mean: bool, full: bool) -> None:
-        self.weights, self._batch, self._metrics, self._means = weights, weights.batch(batch), metrics, head_mean
+        self.weights, self.batch, self._metrics, self._means = weights, weights.batch(batch), metrics, head_mean
+        self.parts: list[tuple[Tensor, ...]] = []
+        """For each piece: every row's entropy, the rows mixed by `Weights.rows`, the reach and the largest score."""
         self._done = 0
-        self._parts: list[tuple[Tensor, Tensor]] = []
         self._pieces: list[Tensor] | None = [] if full else None
         self._head_sum: Tensor | None = None
 
     def add(self, attention: Tensor, scores: Tensor | None) -> None:
-        w, homes = self.weights, self._batch.homes[self._done : self._done + len(attention)]
-        if self._means:
-            self._head_sum = self._batch.head_sum(attention, self._done, self._head_sum)
+        w, start = self.weights, self._done
         self._done += len(attention)
+        if self._means:
+            self._head_sum = self.batch.head_sum(attention, start, self._head_sum)
         if self._pieces is not None:
             self._pieces.append(attention.to("cpu", copy=True))
         if not self._metrics:
             return
-        windows = homes % len(w.rows) if len(w.rows) > 1 else slice(None)
         # One pass over the matrix where `entropy` takes three, but on a processor it is not vectorised.
         nats = entropy(attention, torch) if attention.is_cpu else torch.special.entr(attention).sum(2)
-        row_entropy = nats * w.query_share[windows]
-        mixed = w.rows[windows] @ attention
-        mean_rows, block_share = mixed[:, :-2], w.block_share[windows]
         flat = attention.flatten(1)
-        sums = [
-            row_entropy.sum(1),
-            (row_entropy * w.row_scale[windows]).sum(1),
-            (block_share * (1 - entropy(mean_rows, torch) * w.block_scale[windows])).sum(1),
-            (block_share * (mean_rows * w.is_prefix[windows, None]).sum(2)).sum(1),
-            (block_share * mean_rows.amax(2)).sum(1),
-            flat @ w.distances[0] if len(w.rows) == 1 else (flat * w.distances[windows]).sum(1),
-            (mixed[:, -1] * w.on_grid[windows]).sum(1),
-            flat.new_full((len(flat),), torch.nan) if scores is None else scores.flatten(1).amax(1).float(),
-        ]
-        self._parts.append((torch.stack(sums, 1), mixed[:, -2]))
+        if len(w.rows) == 1:
+            mixed, reach = w.rows @ attention, flat @ w.distances[0]
+        else:
+            windows = self.batch.homes[start : self._done] % len(w.rows)
+            mixed, reach = w.rows[windows] @ attention, (flat * w.distances[windows]).sum(1)
+        largest = torch.full_like(reach, torch.nan) if scores is None else scores.flatten(1).amax(1).float()
+        self.parts.append((nats, mixed, reach, largest))
 
     def head_mean(self) -> Tensor:
         """[image, window, query, key]"""
         assert self._head_sum is not None
-        return self._batch.head_mean(self._head_sum)
+        return self.batch.head_mean(self._head_sum)
 
-    def arrays(self) -> dict[str, Tensor]:
-        w, found = self.weights, {}
-        if self._metrics:
-            sums, looks = (torch.cat(parts)[self._batch.groups] for parts in zip(*self._parts, strict=True))
-            nats, scatter, collapse, prefix, sink, reach, mass, _ = sums.sum(1).unbind(-1)
-            found = {
-                "entropy": nats,
-                "scatter": scatter,
-                "collapse": collapse,
-                "selectivity": 1 - scatter - collapse,
-                "distance": reach / mass,
-                "prefix_share": prefix * torch.nan if w.layout.unmapped else prefix,
-                "sink": sink,
-                "max_logit": sums[..., -1].amax(1),
-            }
-            if not w.layout.unmapped:
-                found["maps"] = w.to_grid(w.to_slots(looks.transpose(1, 2)))
-        if self._pieces is not None:
-            found["attention"] = self._dense(torch.cat(self._pieces)[self._batch.groups.cpu()].transpose(1, 2))
-        return found
-
-    def _dense(self, windows: Tensor) -> Tensor:
-        """[image, head, window, query, key] as one matrix over the whole image."""
+    def dense(self) -> Tensor:
+        """[image, head, query, key], as one matrix over the whole image."""
+        assert self._pieces is not None
+        windows, self._pieces = torch.cat(self._pieces)[self.batch.groups.cpu()].transpose(1, 2), None
         queries, keys = self.weights.layout.queries, self.weights.layout.keys
         places = queries.slots[:, :, None] * (keys.count + 1) + keys.slots[:, None]
-        repeats = torch.bincount(queries.slots.flatten())[queries.slots]
         dense = windows.new_zeros(*windows.shape[:2], (queries.count + 1) * (keys.count + 1))
-        dense.index_add_(2, places.flatten(), (windows / repeats[..., None]).flatten(2))
+        dense.index_add_(2, places.flatten(), (windows * self.weights.query_weight.cpu()[..., None]).flatten(2))
         return dense.unflatten(2, (queries.count + 1, -1))[..., :-1, :-1]
+
+
+def summarise(layers: dict[str, Reduction]) -> dict[tuple[str, ...], Tensor]:
+    """The metrics and maps of layers that share a layout, stacked under their paths.
+
+    All at once, since a GPU takes longer to start such small sums than to do them.
+    """
+    first = next(iter(layers.values()))
+    w, parts = first.weights, [part for reduction in layers.values() for part in reduction.parts]
+    # Each is [layer, image, head, window, ...].
+    nats, mixed, reach, largest = (
+        torch.cat(pieces).unflatten(0, (len(layers), -1))[:, first.batch.groups.mT]
+        for pieces in zip(*parts, strict=True)
+    )
+    nats, mean_rows = nats * w.query_share, mixed[..., :-2, :]
+    scatter = (nats * w.row_scale).sum((3, 4))
+    collapse = (w.block_share * (1 - entropy(mean_rows, torch) * w.block_scale)).sum((3, 4))
+    prefix = (w.block_share * (mean_rows * w.is_prefix[:, None]).sum(5)).sum((3, 4))
+    metrics = {
+        "entropy": nats.sum((3, 4)),
+        "scatter": scatter,
+        "collapse": collapse,
+        "selectivity": 1 - scatter - collapse,
+        "distance": reach.sum(3) / (mixed[..., -1, :] * w.on_grid).sum((3, 4)),
+        "prefix_share": prefix * torch.nan if w.layout.unmapped else prefix,
+        "sink": (w.block_share * mean_rows.amax(5)).sum((3, 4)),
+        "max_logit": largest.amax(3),
+    }
+    found = {tuple(f"layers/{name}/{key}" for key in metrics for name in layers): torch.cat(list(metrics.values()))}
+    if not w.layout.unmapped:
+        found[tuple(f"layers/{name}/maps" for name in layers)] = w.to_grid(w.to_slots(mixed[..., -2, :]))
+    return found

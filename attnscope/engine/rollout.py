@@ -44,8 +44,7 @@ def propagate(layers: list[Weights], matrices: list[Tensor], class_token: bool, 
     for weights, matrix in zip(reversed(layers), reversed(matrices), strict=True):
         queries, keys, slots = weights.layout.queries, weights.layout.keys, weights.query_slots
         asked = torch.nn.functional.pad(_move(mass.sum(1), tokens, queries.prefix, queries.grid), (0, 1))
-        repeats = torch.zeros_like(asked[0]).index_add_(0, slots.flatten(), asked.new_ones(slots.numel()))
-        through = weights.to_slots(((asked / repeats.clamp(min=1))[:, slots][:, :, None] @ matrix)[:, :, 0])
+        through = weights.to_slots(((asked[:, slots] * weights.query_weight).unsqueeze(2) @ matrix).squeeze(2))
         finest = max((tokens.grid, queries.grid, keys.grid), key=lambda grid: grid[0] * grid[1] if grid else 0)
         prefix = max(tokens.prefix, keys.prefix)
         mass = _move(mass, tokens, prefix, finest)

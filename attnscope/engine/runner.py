@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -94,7 +95,7 @@ class Engine:
             agrees = False
         self.precision, self._fast = precision, self._fast if agrees else nullcontext()
 
-    def _once(self, images: Tensor, targets: Tensor | None, names: Sequence[str], layers: bool) -> dict[str, Tensor]:
+    def _once(self, images: Tensor, targets: Tensor | None, names: Sequence[str], layers: bool) -> dict[Any, Tensor]:
         needs = {need for name in names for need in methods.METHODS[name].needs}
         if layers:
             needs |= {"metrics", "full"} if self.full_attention else {"metrics"}
@@ -104,7 +105,7 @@ class Engine:
         low = PRECISIONS[self.precision]
         with self._fast, torch.autocast(self.device.type, low, enabled=low is not None):
             done = Pass(self.model, self.plan, self._weights, needs).run(images, targets)
-        found = {f"maps/{name}": methods.METHODS[name].compute(done).detach() for name in names} | done.arrays
+        found = done.arrays | {f"maps/{name}": methods.METHODS[name].compute(done).detach() for name in names}
         if self.plan.logits is not None:
             found |= {"logits": done.logits, "targets": done.targets}
         return found

@@ -27,14 +27,14 @@ NO_SIGNATURE = np.zeros(0, np.uint8)
 class Item(NamedTuple):
     values: Tensor
     """[channel, y, x], as the model takes them."""
-    label: int
-    group: str
-    file: str
-    picture: bytes
+    label: int = -1
+    group: str = ""
+    file: str = ""
+    picture: bytes = b""
     """A tensor has none, and no signature, until `feed` makes them for a whole chunk."""
-    signature: np.ndarray
-    mask: bytes
-    index_in_source: int
+    signature: np.ndarray = NO_SIGNATURE
+    mask: bytes = b""
+    index_in_source: int = 0
 
 
 def image_and_label(sample: Any) -> tuple[Any, Any]:
@@ -66,6 +66,8 @@ class Source:
     classes: Sequence[str] = ()
     has_masks: bool = False
     is_thread_safe: bool = True
+    tensor: Tensor | None = None
+    """All the images, where they came as one tensor, which is quicker to slice than to stack again."""
 
     def name(self, index: int) -> str:
         return str(self.entries[index].path) if self.entries else f"image {index}"
@@ -119,7 +121,7 @@ class Source:
         raise InputError(f"No image can be used. {self.name(0)}: {self.attempt(0)}.")
 
     def levels(self) -> tuple[float, float] | None:
-        samples = map(self.sample, range(self.count)) if self.is_thread_safe else ()
+        samples = map(self.sample, range(self.count)) if self.is_thread_safe and self.tensor is None else ()
         return decode.levels(sample for sample in samples if isinstance(sample, Path | Image.Image))
 
     def groups(self) -> list[str]:
@@ -176,9 +178,11 @@ def open_source(images: Any, masks: str | os.PathLike[str] | None = None) -> Sou
         raise InputError("There are no images.")
     if isinstance(dataset, list | tuple) and isinstance(dataset[0], str | os.PathLike):
         return from_entries([Entry(Path(path)) for path in dataset])
+    if isinstance(dataset, Tensor):
+        return Source(len(dataset), dataset.__getitem__, tensor=dataset.detach().as_subclass(Tensor))
     base, indices = innermost(dataset)
     classes, entries = [str(name) for name in getattr(base, "classes", ())], []
     if classes and isinstance(getattr(base, "samples", None), list) and hasattr(base, "loader"):  # ImageFolder
         entries = [Entry(Path(base.samples[n][0]), classes[base.samples[n][1]]) for n in indices]
-    is_plain = isinstance(dataset, list | tuple | Tensor | np.ndarray)
+    is_plain = isinstance(dataset, list | tuple | np.ndarray)
     return Source(len(dataset), dataset.__getitem__, entries=entries, classes=classes, is_thread_safe=is_plain)

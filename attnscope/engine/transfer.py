@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain, pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -28,8 +28,8 @@ def upload(values: Tensor, device: torch.device) -> Tensor:
     return moved
 
 
-def download(tensors: Mapping[str, Tensor], device: torch.device) -> Callable[[], Arrays]:
-    """Start the copies. What is returned waits for them."""
+def download(tensors: Mapping[Any, Tensor], device: torch.device) -> Callable[[], Arrays]:
+    """Start the copies. What is returned waits for them. A tensor under several names holds one array for each."""
     copies = {name: x.to("cpu", non_blocking=x.is_cuda) for name, x in tensors.items()}
     is_cuda = device.type == "cuda"
     copied = torch.cuda.current_stream(device).record_event(torch.cuda.Event(blocking=True)) if is_cuda else None
@@ -37,7 +37,10 @@ def download(tensors: Mapping[str, Tensor], device: torch.device) -> Callable[[]
     def finish() -> Arrays:
         if copied:
             copied.synchronize()
-        return {name: x.numpy() for name, x in copies.items()}
+        arrays = Arrays()
+        for names, x in copies.items():
+            arrays.update(zip(names, x.numpy(), strict=True) if isinstance(names, tuple) else {names: x.numpy()})
+        return arrays
 
     return finish
 

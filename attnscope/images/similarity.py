@@ -48,8 +48,9 @@ def neighbours(signatures: Any) -> np.ndarray:
     count = len(signatures)
     found = np.zeros(count, np.int64)
     for block in np.array_split(np.arange(count), -(-count // BLOCK)):
-        small = signatures[block[0] : block[-1] + 1].reshape(-1, SIDE // 2, 2, SIDE // 2, 2)
-        vectors = _unit(small.sum((2, 4), np.float32))
+        whole = signatures[block[0] : block[-1] + 1]
+        halved = np.add(whole[:, ::2], whole[:, 1::2], dtype=np.uint16)
+        vectors = _unit(np.add(halved[..., ::2], halved[..., 1::2], dtype=np.float32))
         for start in range(0, len(block), 256):
             scores = vectors[start : start + 256] @ vectors.T
             np.fill_diagonal(scores[:, start:], -2)

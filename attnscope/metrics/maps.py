@@ -19,7 +19,8 @@ def spread(maps: np.ndarray) -> np.ndarray:
 def concentration(maps: np.ndarray) -> np.ndarray:
     """The share that lies in the strongest tenth of the area."""
     ranked = -np.sort(-shares(maps).reshape(len(maps), -1))
-    return ranked @ np.clip(maps[0].size / 10 - np.arange(maps[0].size), 0, 1)
+    # Not @, after which BLAS threads would spin beside the model's.
+    return np.einsum("ic,c->i", ranked, np.clip(maps[0].size / 10 - np.arange(maps[0].size), 0, 1))
 
 
 def border(maps: np.ndarray) -> np.ndarray:

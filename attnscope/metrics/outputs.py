@@ -5,12 +5,13 @@ import numpy as np
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:
     """[image, class]. One logit stands for two classes."""
-    values = np.asarray(logits, np.float64)
+    values = np.array(logits, np.float64)
     if values.shape[1] == 1:
         values = np.concatenate([np.zeros_like(values), values], 1)
     with np.errstate(invalid="ignore"):
-        values = values - values.max(1, keepdims=True)
-        return values - np.log(np.exp(values).sum(1, keepdims=True))
+        values -= values.max(1, keepdims=True)
+        values -= np.log(np.exp(values).sum(1, keepdims=True))
+    return values
 
 
 def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:

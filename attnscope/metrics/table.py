@@ -60,9 +60,10 @@ def per_image(arrays: Arrays, layers: list[str]) -> Arrays:
     if "logits" in arrays:
         chances = outputs.log_probabilities(arrays["logits"])
         labels, found["predicted"] = arrays["labels"], chances.argmax(1).astype(np.int32)
-        table["correct"] = np.where(labels >= 0, (found["predicted"] == labels) & np.isfinite(chances.max(1)), np.nan)
+        highest = chances[np.arange(len(labels)), found["predicted"]]
+        table["correct"] = np.where(labels >= 0, (found["predicted"] == labels) & np.isfinite(highest), np.nan)
         table["loss"] = np.where(labels >= 0, -chances[np.arange(len(labels)), labels], np.nan)
-        table["confidence"] = np.exp(chances.max(1))
+        table["confidence"] = np.exp(highest)
     for name in HEAD_METRICS if layers else ():
         heads = [arrays[f"layers/{layer}/{name}"] for layer in layers]
         if name == "max_logit":
@@ -83,7 +84,9 @@ def per_image(arrays: Arrays, layers: list[str]) -> Arrays:
 
 def across_images(arrays: Arrays) -> Arrays:
     """What needs the whole set: each image's neighbour, and how well their maps agree."""
-    found = {"neighbours": similarity.neighbours(arrays["signatures"])}
+    found = {
+        "neighbours": arrays["neighbours"] if "neighbours" in arrays else similarity.neighbours(arrays["signatures"])
+    }
     for method, heat in under(arrays, "maps").items():
         values = stability.across_neighbours(np.asarray(heat), found["neighbours"])
         found[f"metrics/{method}.neighbour_stability"] = values.astype(np.float32)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -60,20 +61,35 @@ class Shards:
         }
         own = {name: array for name, array in arrays.items() if name not in IMAGE_ARRAYS}
         files.write(self.folder.shard(step, split, shard), own, about)
-        return {"counts": [about["count"]], "shapes": about["shapes"], "skipped": skipped}
+        means = self._listed(lambda name: finite_mean(arrays[name], 0)) if arrays else {}
+        return {"counts": [about["count"]], "shapes": about["shapes"], "skipped": skipped, "head_means": means}
+
+    def _listed(self, mean: Callable[[str], np.ndarray]) -> dict[str, Any]:
+        """Every head's mean, by metric and layer."""
+        layers = self.info.get("layers", ())
+        return {m: {name: list(map(_number, mean(f"layers/{name}/{m}"))) for name in layers} for m in HEAD_METRICS}
 
     def gather(self, step: int, split: str, shards: int) -> tuple[Arrays, dict[str, Any]]:
         """A split's arrays, with the per-image table in memory and the rest unread, and its list of contents."""
         contents: dict[str, Any] = {"counts": [], "shapes": {}, "skipped": {}}
         columns: dict[str, list[np.ndarray]] = {}
+        heads = {f"layers/{layer}/{name}": 0 for layer in self.info.get("layers", ()) for name in HEAD_METRICS}
+        sums, counts = Arrays(heads), Arrays(heads)
         for shard in range(shards):
             with files.read(self.folder.shard(step, split, shard)) as file:
                 about = file.about()
                 for name in filter(is_table, about["shapes"]):
                     columns.setdefault(name, []).append(file.dataset(name)[:])
+                for name in heads if about["count"] else ():
+                    is_finite = np.isfinite(values := file.dataset(name)[:])
+                    sums[name] += values.sum(0, np.float64, where=is_finite)
+                    counts[name] += is_finite.sum(0)
             contents["counts"].append(about["count"])
             contents["shapes"] |= about["shapes"]
             contents["skipped"] |= about["skipped"]
+        with np.errstate(invalid="ignore"):
+            means = {name: sums[name] / counts[name] for name in heads}
+        contents["head_means"] = self._listed(means.__getitem__)
         table = {name: np.concatenate(parts) for name, parts in columns.items()}
         return stacked(self.folder, step, split, contents) | table, contents
 
@@ -141,10 +157,6 @@ class Writer:
         means, table = dict(scalars), Arrays()
         for split, (capture, contents) in splits.items():
             contents["table"] = list(filter(is_table, capture.arrays))
-            contents["head_means"] = {
-                metric: {name: list(map(_number, heads)) for name, heads in capture.head_means(metric).items()}
-                for metric in HEAD_METRICS
-            }
             table |= {f"{split}/{name}": capture.arrays[name] for name in contents["table"]}
             for name, values in capture.metrics.items():
                 means[f"{split}/{'accuracy' if name == 'correct' else name}"] = float(finite_mean(values))

@@ -5,13 +5,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import Subset
 
 from attnscope.engine import feed
 from attnscope.engine.sources import Item, Source, as_dataset, innermost, known_labels, open_source
 from attnscope.errors import InputError, some
-from attnscope.images import sampling
+from attnscope.images import sampling, similarity
 from attnscope.images.preprocess import Preprocess
 
 UNLABELLED_SCAN = 4
@@ -28,6 +29,7 @@ class Probes:
     """Of the whole split by class, where that is known."""
     skipped: dict[str, str]
     is_augmented: bool
+    neighbours: np.ndarray
 
 
 def _is_random(source: Source) -> bool:
@@ -95,7 +97,8 @@ def choose(images: Any, held_out: Any, count: int, preprocess: Preprocess, masks
     fixed = Source(
         len(items), items.__getitem__, has_masks=source.has_masks, classes=source.classes, is_thread_safe=False
     )
-    return Probes(fixed, items, source.count, dict(Counter(groups)), skipped, is_augmented)
+    neighbours = similarity.neighbours(np.stack([item.signature for item in items]))
+    return Probes(fixed, items, source.count, dict(Counter(groups)), skipped, is_augmented, neighbours)
 
 
 def check_classes(train: dict[str, int], held_out: dict[str, int], declared: list[str]) -> None:

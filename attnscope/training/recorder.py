@@ -162,7 +162,7 @@ class Recorder:
             for split, chosen in self._probes.items():
                 job.views = VIEW_PROBES if chosen is first else 0
                 ((arrays, _),) = job.shards(chosen.source, [range(chosen.source.count)])
-                results[split] = arrays, job.finish(chosen.source, arrays)
+                results[split] = arrays, job.finish(chosen.source, arrays | {"neighbours": chosen.neighbours})
                 arrays["positions"] = np.array([item.index_in_source for item in chosen.items])
         if place := run.set_aside_from(step):
             console.print(f"attnscope: step {step} was recorded before. It and later steps are now in {place}.")
