@@ -3,6 +3,7 @@
 import shutil
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ def command_line(work):
     attnscope.capture(model, images[: 16 * SCALE])
     engine = [seconds(lambda: attnscope.capture(model, images))]
     name = [timing.WEIGHTS["ViT-S"]]
-    if not timing.PRETRAINED:
+    if not timing.is_trained("ViT-S"):
         torch.save(model.state_dict(), work / "vit.pt")
         name = [work / "vit.pt", "--arch", *name, "--size", 224, "--mean", 0.5, "--std", 0.5]
     whole, _ = command("capture", *name, folder, "--out", tempfile.mkdtemp(dir=work))
@@ -160,19 +161,18 @@ def other_models(work):
 
 
 def precision(work):
-    for name in ("ViT-S", "ResNet-50"):
+    for name in ("ViT-S", "ResNet-50") if DEVICE.type == "cpu" else ("ViT-S", "ResNet-50", "ResNet-18"):
         model, images = timing.model(name), timing.tensors(48 * SCALE)
-        exact = attnscope.capture(model, images)
+        with timing.exact():
+            exact = attnscope.capture(model, images)
         (expected,) = exact.maps.values()
-        for kind in ("bfloat16", "float16"):
+        for kind in ("bfloat16", "float16") if DEVICE.type == "cpu" else ("float32", "bfloat16", "float16"):
             part = images[: 2 if (kind, DEVICE.type) == ("float16", "cpu") else None]  # emulated, and very slow
-
-            def low(model=model, part=part, kind=kind, exact=exact):
-                return attnscope.capture(model, part, precision=kind, target=exact.arrays["targets"][: len(part)])
-
+            low = partial(attnscope.capture, model, part, precision=kind, target=exact.arrays["targets"][: len(part)])
             (heat,) = low().maps.values()
-            error = np.abs(heat - expected[: len(part)]).max((1, 2)) / expected[: len(part)].max((1, 2))
-            times = race({"low": low, "full": lambda m=model, x=part: attnscope.capture(m, x)}, 2)
-            result = f"{times['full'] / times['low']:.2f}× as fast; "
-            result += f"map error {np.median(error):.1%} of its peak, worst {error.max():.1%}"
+            times = race({"low": low, "full": partial(attnscope.capture, model, part)}, 2)
+            result = f"{times['full'] / times['low']:.2f}× as fast"
+            if timing.is_trained(name):
+                error = np.abs(heat - expected[: len(part)]).max((1, 2)) / expected[: len(part)].max((1, 2))
+                result += f"; map error {np.median(error):.2%} of its peak, worst {error.max():.2%}"
             yield f"{name} in {kind}, against float32", "", result

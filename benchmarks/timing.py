@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
@@ -21,19 +22,26 @@ DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.de
 SCALE = 1 if DEVICE.type == "cpu" else 16
 """How many times more images, and larger batches, the device is given."""
 WEIGHTS = {
+    "ResNet-18": "resnet18.a1_in1k",
     "ResNet-50": "resnet50.a1_in1k",
     "ViT-S": "vit_small_patch16_224.augreg_in21k_ft_in1k",
     "ViT-B": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
 }
-PRETRAINED = not os.environ.get("HF_HUB_OFFLINE")
+
+
+def is_trained(name):
+    """With the hub switched off, a model whose weights are not in its cache is timed with random ones."""
+    if name not in WEIGHTS:
+        return False
+    return not os.environ.get("HF_HUB_OFFLINE") or bool(
+        try_to_load_from_cache(f"timm/{WEIGHTS[name]}", "model.safetensors")
+    )
 
 
 def model(name, **settings):
-    """Pretrained if it is one of WEIGHTS, unless the hub is switched off."""
-    pretrained = PRETRAINED and name in WEIGHTS
     settings |= {"zero_init_last": False} if name == "ResNet-50" else {}  # Zeros run faster than real values.
     torch.manual_seed(0)
-    return timm.create_model(WEIGHTS.get(name, name), pretrained=pretrained, **settings).eval().to(DEVICE)
+    return timm.create_model(WEIGHTS.get(name, name), pretrained=is_trained(name), **settings).eval().to(DEVICE)
 
 
 def crops(count, size, then=lambda number, image: image):

@@ -6,7 +6,7 @@ import timm
 import torch
 
 import attnscope
-from attnscope.engine import guard
+from attnscope.engine import guard, ranks
 from attnscope.engine.runner import Engine
 from benchmarks.matrix import awake
 from tests.support import close, lively, resnet, vit
@@ -110,10 +110,13 @@ def test_training_on_a_gpu_ends_the_same_with_the_recorder(make):
 
 @cuda
 @pytest.mark.parametrize("has_bfloat16", [True, False])
-def test_training_in_mixed_precision_learns(data, monkeypatch, has_bfloat16):
+def test_training_in_mixed_precision_follows_the_processors_course(data, monkeypatch, has_bfloat16):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_, **__: has_bfloat16)
+    job = {"data": data, "model": "resnet-mini", "epochs": 8, "size": 32, "batch_size": 8, "augment": "none"}
     state = torch.cuda.get_rng_state()
-    run = attnscope.train(data, "resnet-mini", "run", 8, size=32, batch_size=8, augment="none")
+    run = attnscope.train(out="mixed", **job)
     assert run.lines()[-1]["device"] == "cuda"
-    assert run.curves()["objective"][-1] < 0.8 * run.curves()["objective"][1]
     assert torch.equal(torch.cuda.get_rng_state(), state)
+    monkeypatch.setattr(ranks, "choose_device", lambda: torch.device("cpu"))
+    losses, expected = (x.curves()["objective"][1:] for x in (run, attnscope.train(out="plain", **job)))
+    close(losses - losses[0], expected - expected[0], 0.2)

@@ -1,7 +1,9 @@
 """Files as people really have them."""
 
 import os
+import shutil
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -17,9 +19,10 @@ from torchvision import transforms
 
 import attnscope
 from attnscope import InputError, Preprocess
+from attnscope.engine import feed, workers
 from attnscope.engine.sources import open_source
-from attnscope.images import decode, listing, pictures
-from tests.support import close, photos, resnet
+from attnscope.images import decode, listing, pictures, similarity
+from tests.support import SAMPLES, close, photos, resnet
 
 PLAIN = Preprocess((32, 32), (0.0,) * 3, (1.0,) * 3)
 RAMP = np.tile(np.linspace(0, 1, 32), (32, 1))
@@ -203,16 +206,32 @@ def test_images_keep_their_order_around_those_that_are_skipped(usable, batch_siz
 @given(st.integers(1, 20), st.integers(4, 300), st.none() | st.integers(4, 300), st.sampled_from([1, 3]))
 def test_a_chunks_signatures_are_those_of_each_image_alone(count, height, width, channels):
     images = np.random.default_rng(0).integers(256, size=(count, height, width or height, channels), dtype=np.uint8)
-    for values, (_, signature) in zip(images, pictures.kept(images), strict=True):
-        (image := Image.fromarray(values.squeeze())).thumbnail((224, 224))
+    for values, signature in zip(images, similarity.signatures(images), strict=True):
+        image = Image.fromarray(values.squeeze())
         np.testing.assert_array_equal(signature, image.convert("L").resize((32, 32), Image.Resampling.BOX))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are for Linux")
+def test_worker_processes_give_what_threads_do(monkeypatch):
+    shutil.copytree(SAMPLES / "images", "images")
+    Path("images/good/broken.jpg").write_bytes(b"no image")
+    job = {"model": SAMPLES / "ckpt.pt", "images": "images", "masks": SAMPLES / "masks", "batch_size": 1}
+    expected = attnscope.capture(**job)
+    monkeypatch.setattr(workers, "loader_settings", lambda *_: {"num_workers": 2, "multiprocessing_context": "fork"})
+    monkeypatch.setattr(feed, "WORKERS_FROM_FILES", 1)
+    monkeypatch.setattr(feed, "FILES_PER_WORKER", 10)
+    found = attnscope.capture(**job)
+    assert found.skipped == expected.skipped != {}
+    for name, values in expected.arrays.items():
+        np.testing.assert_array_equal(found.arrays[name], values)
 
 
 def test_a_tensors_picture_is_the_image_that_it_came_from():
     photo = np.array(photos()[1].resize((64, 48)))
     plain = transforms.ToTensor()(photo)
     forms = [plain, transforms.Normalize(Preprocess().mean, Preprocess().std)(plain), 40 * plain - 7]
-    found = attnscope.capture(resnet(), forms, preprocess=Preprocess())
+    found = attnscope.capture(resnet(), torch.stack(forms), preprocess=Preprocess())
     stretched = 255.0 * (photo - photo.min()) / np.ptp(photo)
     for data, expected in zip(found.arrays["pictures"], (photo, photo, stretched), strict=True):
         assert np.abs(np.array(pictures.decode(data), float) - expected).mean() < 6

@@ -11,6 +11,7 @@ from sklearn.metrics import average_precision_score
 
 import attnscope
 from attnscope import InputError
+from attnscope.engine import workers
 from attnscope.training import data as datasets
 from attnscope.training import learner, recipes
 from tests.support import python
@@ -38,7 +39,12 @@ def test_every_named_model_takes_optimiser_steps_and_is_captured(name, data):
     shutil.rmtree("run")
 
 
-def test_a_resumed_run_ends_as_an_unbroken_one(data, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_resumed_run_ends_as_an_unbroken_one(data, monkeypatch, count):
+    monkeypatch.setattr(
+        workers, "loader_settings", lambda *_: {"num_workers": count, "generator": torch.Generator()} if count else {}
+    )
     attnscope.train(data, "hybrid-mini", "whole", 3, **SMALL)
     epoch = learner.Learner.epoch
 

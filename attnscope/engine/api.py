@@ -118,7 +118,7 @@ def capture(
 
 def _identity(job: Job, source: Source, info: dict[str, Any]) -> str:
     """Changes with the weights, the files or the settings. Images that are not files cannot be told again."""
-    if not source.entries or not source.is_thread_safe:
+    if not source.is_files:
         return uuid.uuid4().hex
     tensors = job.engine.model.state_dict().values()
     weights = [x.flatten()[:: x.numel() // 16 + 1].tolist() for x in tensors if isinstance(x, torch.Tensor)]

@@ -1,24 +1,31 @@
 """A source's images in chunks, on the device, with the pictures that a run keeps of them."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
-from attnscope.engine import transfer
+from attnscope.engine import transfer, workers
 from attnscope.engine.sources import NOT_FINITE, Item, Source
 from attnscope.errors import InputError
-from attnscope.images import pictures
+from attnscope.images import pictures, similarity
 from attnscope.images.preprocess import Preprocess
 
 Attempts = dict[int, Item | InputError]
-PICTURES_PER_TASK = 16
+Read = tuple[Attempts, Tensor]
+CHUNK = 32
+"""The fewest images that are read at a time, so that decoding keeps every core busy."""
+PICTURES_PER_TASK = 64
+WORKERS_FROM_FILES, FILES_PER_WORKER = 512, 64
 
 
 class Chunk(NamedTuple):
@@ -49,8 +56,12 @@ def _shown(images: Tensor, preprocess: Preprocess) -> dict[str, Tensor]:
 def _pictured(items: dict[int, Item], images: Tensor, preprocess: Preprocess, pool: Executor) -> Callable[[], Attempts]:
     shown = transfer.download(_shown(images, preprocess), images.device)
 
-    def keep(start: int) -> list[tuple[bytes, np.ndarray]]:
-        return pictures.kept(shown()["levels"][start : start + PICTURES_PER_TASK])
+    def keep(start: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        levels = shown()["levels"][start : start + PICTURES_PER_TASK]
+        levels = (
+            np.stack(list(map(pictures.small, levels))) if max(levels.shape[1:3]) > pictures.SIDE else levels.copy()
+        )
+        return list(zip(levels, similarity.signatures(levels), strict=True))
 
     tasks = pool.map(keep, range(0, len(items), PICTURES_PER_TASK))
     parts = list(tasks) if images.is_cpu else tasks
@@ -83,7 +94,7 @@ def _chunk(source: Source, attempts: Attempts, images: Tensor, device: torch.dev
 
     def on(place: torch.device) -> Chunk:
         moved = transfer.upload(images, place).float()
-        if all(item.picture for item in items.values()):
+        if all(len(item.picture) for item in items.values()):
             return Chunk(items, moved, lambda: attempts)
         pictured = _pictured(items, moved, source.preprocess, pool)
         return Chunk(items, moved, lambda: attempts | pictured())
@@ -93,19 +104,57 @@ def _chunk(source: Source, attempts: Attempts, images: Tensor, device: torch.dev
     return on(torch.device("cpu"))  # The engine then takes them over in pieces.
 
 
+def _in_threads(
+    source: Source, parts: Iterable[Sequence[int]], shape: tuple[int, ...], device: torch.device, pool: Executor
+) -> Iterator[Read]:
+    read = pool.map if source.is_thread_safe and not isinstance(source.sample(0), Tensor) else map
+
+    def start(part: Sequence[int]) -> Callable[[], Read]:
+        if source.tensor is not None and isinstance(part, range):
+            images = source.tensor[part.start : part.stop : part.step]
+            return lambda: ({n: Item(x, index_in_source=n) for n, x in zip(part, images, strict=True)}, images)
+        reading = zip(part, read(partial(source.attempt, checked=False), part), strict=True)
+        return lambda: (found := dict(reading), _stacked(source, found, shape, device.type == "cuda"))
+
+    return (finish() for finish in transfer.one_ahead(map(start, parts), device))
+
+
+@dataclass
+class _Files(Dataset[Read]):
+    source: Source
+    shape: tuple[int, ...]
+
+    def __getitem__(self, part: Sequence[int]) -> Read:
+        attempts = {position: self.source.attempt(position) for position in part}
+        images = _stacked(self.source, attempts, self.shape, pinned=False)
+        # Each tensor that a worker returns would take a file descriptor.
+        bare: Any = {"values": None}
+        return {n: x._replace(**bare) if isinstance(x, Item) else x for n, x in attempts.items()}, images
+
+
 def chunks(
-    source: Source, parts: Iterable[Sequence[int]], shape: tuple[int, ...], device: torch.device
+    source: Source,
+    groups: Sequence[Sequence[int]],
+    shape: tuple[int, ...],
+    device: torch.device,
+    size: Callable[[], int] = lambda: CHUNK,
 ) -> Iterator[Chunk]:
-    """One chunk for each list of positions, in order. Files are decoded in parallel."""
+    """Each group of positions in turn, about `size()` at a time. Files are decoded in parallel."""
+    is_many = source.is_files and sum(map(len, groups)) >= WORKERS_FROM_FILES
+    settings = workers.loader_settings(device, FILES_PER_WORKER * 4 * math.prod(shape)) if is_many else {}
+
+    def parts() -> Iterator[Sequence[int]]:
+        for rest in groups:
+            while rest:
+                count = FILES_PER_WORKER if settings else max(size(), CHUNK)
+                yield rest[:count]
+                rest = rest[count:]
+
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        read = pool.map if source.is_thread_safe and not isinstance(source.sample(0), Tensor) else map
-
-        def start(part: Sequence[int]) -> Callable[[], tuple[Attempts, Tensor]]:
-            if source.tensor is not None and isinstance(part, range):
-                images = source.tensor[part.start : part.stop : part.step]
-                return lambda: ({n: Item(x, index_in_source=n) for n, x in zip(part, images, strict=True)}, images)
-            reading = zip(part, read(partial(source.attempt, checked=False), part), strict=True)
-            return lambda: (found := dict(reading), _stacked(source, found, shape, device.type == "cuda"))
-
-        for finish in transfer.one_ahead(map(start, parts), device):
-            yield _chunk(source, *finish(), device, pool)
+        reads: Iterable[Read]
+        if settings:
+            reads = DataLoader(_Files(source, shape), None, sampler=parts(), collate_fn=tuple, **settings)
+        else:
+            reads = _in_threads(source, parts(), shape, device, pool)
+        for attempts, images in reads:
+            yield _chunk(source, attempts, images, device, pool)

@@ -14,13 +14,11 @@ from attnscope.engine import faithfulness, feed, transfer, views
 from attnscope.engine.runner import Engine, Waiting
 from attnscope.engine.sources import Item, Source
 from attnscope.errors import InputError, ModelError, some
-from attnscope.images import sampling
+from attnscope.images import pictures, sampling
 from attnscope.metrics import table
 from attnscope.records import Arrays, under
 
 SUBSAMPLE = 64
-CHUNK = 32
-"""The fewest images that are read at a time, so that decoding keeps every core busy."""
 Shard = tuple[Arrays, dict[str, str]]
 Target = int | str | Sequence[int] | Tensor | np.ndarray | None
 
@@ -96,14 +94,7 @@ class Job:
         return given.expand(source.count)[list(items)]
 
     def _started(self, source: Source, shards: Sequence[range]) -> Iterator[tuple[feed.Chunk, Waiting]]:
-        def parts() -> Iterator[range]:
-            for rest in shards:
-                while rest:  # The batch may shrink meanwhile.
-                    size = max(self.engine.batch_size, CHUNK)
-                    part, rest = rest[:size], rest[size:]
-                    yield part
-
-        for chunk in feed.chunks(source, parts(), self.engine.shape, self.engine.device):
+        for chunk in feed.chunks(source, shards, self.engine.shape, self.engine.device, lambda: self.engine.batch_size):
             targets = self._targets(source, chunk.items)
             yield chunk, self.engine.start(chunk.images, targets, tick=self.tick)
 
@@ -113,12 +104,12 @@ class Job:
             "labels": np.array([self._label(item) for item in items.values()], np.int32),
             "files": np.array([os.fsencode(item.file) for item in items.values()]),
             "groups": np.array([os.fsencode(item.group) for item in items.values()]),
-            "pictures": np.array([item.picture for item in items.values()]),
             "signatures": np.stack([item.signature for item in items.values()]),
         } | ({"masks": np.array([item.mask for item in items.values()])} if source.has_masks else {})
 
     def _collect(self, source: Source, count: int, started: Iterator[tuple[feed.Chunk, Waiting]]) -> Shard:
         arrays, skipped, parts, filled, seen = Arrays(), dict[str, str](), list[Arrays](), 0, 0
+        shown: list[bytes | np.ndarray] = []
         while seen < count:
             chunk, waiting = next(started)
             attempts = chunk.finish()
@@ -134,12 +125,17 @@ class Job:
             rows = slice(None) if len(items) == len(chunk.items) else [position in items for position in chunk.items]
             found = {name: values[rows] for name, values in waiting().items()}
             parts.append(self._about(source, items))
+            # Pixels take a quarter of the memory of a tensor that the user holds, but far more than a Dataset does.
+            shown += [x.picture if source.tensor is not None else pictures.jpeg(x.picture) for x in items.values()]
             found |= table.per_image(found | parts[-1], list(self.engine.plan.layers))
             arrays = arrays or {name: np.empty((count, *x.shape[1:]), x.dtype) for name, x in found.items()}
             for name, values in found.items():
                 arrays[name][filled : filled + len(items)] = values
             filled += len(items)
-        about = {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+        if not parts:
+            return {}, skipped
+        about: Arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        about["pictures"] = np.array(shown) if source.tensor is None else pictures.Unencoded(shown)
         return about | {name: values[:filled] for name, values in arrays.items()}, skipped
 
     def shards(self, source: Source, shards: Sequence[range]) -> Iterator[Shard]:

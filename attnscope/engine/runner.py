@@ -17,15 +17,19 @@ from attnscope.errors import InputError, ModelError
 from attnscope.records import HEAD_METRICS, Arrays
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
-BATCHES = {(True, True): 8, (True, False): 4, (False, True): 128, (False, False): 256}
-"""At 224 pixels, by whether a processor runs it and whether it has attention.
-
-A processor is fastest while the activations stay in its cache, and a GPU while a batch outlasts Python's overhead.
-"""
 TENSOR_FLOAT_SLACK = 50
 """By default PyTorch convolves in TensorFloat-32 on a GPU, so two correct kernels agree this much less."""
 Waiting = Callable[[], Arrays]
 MAX_ATTENTION_BYTES = 1 << 30
+
+
+def _batch_size(device: torch.device, has_attention: bool, shape: tuple[int, ...]) -> int:
+    if device.type == "cpu":  # It is fastest while activations stay in its cache, and a CNN's first ones are large.
+        usual = 8 if has_attention else 4
+    else:  # A batch should outlast the time that Python takes to queue it, which a CNN on a large card barely does.
+        is_large = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory > 32 << 30
+        usual = 512 if is_large and not has_attention else 128
+    return min(max(usual * 224 * 224 // (shape[1] * shape[2]), 1), max(usual, 128))
 
 
 class Engine:
@@ -47,9 +51,7 @@ class Engine:
         self.methods, notes = methods.choose(self.plan, asked)
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
-        usual = BATCHES[self.device.type == "cpu", bool(self.plan.sites)]
-        most = 128 if self.device.type == "cpu" else 256
-        self.batch_size = batch_size or min(max(usual * 224 * 224 // (shape[1] * shape[2]), 1), most)
+        self.batch_size = batch_size or _batch_size(self.device, bool(self.plan.sites), shape)
         shared = {
             layout: Weights(layout, self.plan.has_class_token, self.device) for layout in set(self.plan.layers.values())
         }

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 from attnscope.errors import InputError
-from attnscope.images import decode, listing, pictures
+from attnscope.images import decode, listing, pictures, similarity
 from attnscope.images.listing import Entry
 from attnscope.images.preprocess import Preprocess
 
@@ -30,8 +30,8 @@ class Item(NamedTuple):
     label: int = -1
     group: str = ""
     file: str = ""
-    picture: bytes = b""
-    """A tensor has none, and no signature, until `feed` makes them for a whole chunk."""
+    picture: bytes | np.ndarray = b""
+    """A JPEG, or its pixels. A tensor has none, and no signature, until `feed` makes them for a whole chunk."""
     signature: np.ndarray = NO_SIGNATURE
     mask: bytes = b""
     index_in_source: int = 0
@@ -69,6 +69,10 @@ class Source:
     tensor: Tensor | None = None
     """All the images, where they came as one tensor, which is quicker to slice than to stack again."""
 
+    @property
+    def is_files(self) -> bool:
+        return bool(self.entries) and self.is_thread_safe
+
     def name(self, index: int) -> str:
         return str(self.entries[index].path) if self.entries else f"image {index}"
 
@@ -89,7 +93,7 @@ class Source:
             pixels = self.preprocess.pixels(planes)
             values = torch.from_numpy(self.preprocess.normalise(pixels))
             levels = pictures.small(pictures.levels(pixels))
-            ((picture, signature),) = pictures.kept(levels[None])
+            picture, (signature,) = pictures.jpeg(levels), similarity.signatures(levels[None])
             if entry and entry.mask:
                 marked = decode.read_mask(entry.mask, planes[0].size, self.preprocess)
                 mask = pictures.png(marked.resize(levels.shape[1::-1], Image.Resampling.BOX))
@@ -98,7 +102,7 @@ class Source:
             if not values.is_floating_point():
                 raise InputError("it holds whole numbers; pass normalised floats, or PIL images")
             values = values.float()
-            if checked and not (values := values.cpu()).isfinite().all():
+            if checked and not np.isfinite((values := values.cpu()).numpy()).all():
                 raise InputError(NOT_FINITE)
         else:
             kind = f"an array of shape {list(image.shape)}" if hasattr(image, "shape") else f"a {type(image).__name__}"

@@ -3,6 +3,7 @@
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -36,7 +37,7 @@ class Fused:
     scale: float | None = None
     enable_gqa: bool = False
 
-    @property
+    @cached_property
     def shape(self) -> torch.Size:
         """Of the attention matrix."""
         leading = self.query.shape[:-2]

@@ -28,13 +28,16 @@ def view_stability(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor
         "brightness": lambda: images + BRIGHTER * deviation,
         "noise": lambda: images + NOISE * deviation * noise,
     }
+    names = [view for view in views if view != "shift" or cells > 1]
     scores: dict[str, list[np.ndarray]] = {method: [] for method in maps}
-    for view, make in views.items():
-        if view == "shift" and cells < 2:
-            continue
-        for method, seen in under(engine.start(make(), targets, layers=False)(), "maps").items():
-            heat, shift = maps[method], max(round(seen.shape[2] / cells), 1)
-            if view == "shift":
-                heat, seen = heat[..., :-shift], seen[..., shift:]
-            scores[method].append(across_views(heat, seen[..., ::-1] if view == "flip" else seen))
+    together = max(engine.batch_size // len(images), 1)
+    for group in (names[start : start + together] for start in range(0, len(names), together)):
+        batch = torch.cat([views[view]() for view in group])
+        classes = None if targets is None else targets.repeat(len(group))
+        for method, found in under(engine.start(batch, classes, layers=False)(), "maps").items():
+            for view, seen in zip(group, np.split(found, len(group)), strict=True):
+                heat, shift = maps[method], max(round(seen.shape[2] / cells), 1)
+                if view == "shift":
+                    heat, seen = heat[..., :-shift], seen[..., shift:]
+                scores[method].append(across_views(heat, seen[..., ::-1] if view == "flip" else seen))
     return {f"{method}.view_stability": finite_mean(np.stack(values), 0) for method, values in scores.items()}

@@ -1,12 +1,12 @@
 """The small copies of images and masks that a run keeps, as encoded bytes."""
 
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from attnscope.errors import RunError
-from attnscope.images import similarity
 
 SIDE = 224
 MAX_BYTES = 20_000
@@ -17,29 +17,45 @@ def levels(pixels: np.ndarray) -> np.ndarray:
     return np.stack(list((pixels * 255 + 0.5).astype(np.uint8)), 2)
 
 
+def _image(values: np.ndarray) -> Image.Image:
+    return Image.fromarray(values if values.shape[2] == 3 else values[..., 0])
+
+
 def small(values: np.ndarray) -> np.ndarray:
     """8-bit [y, x, channel] at no more than SIDE pixels."""
     if max(values.shape[:2]) <= SIDE:
         return values
-    image = Image.fromarray(values if values.shape[2] == 3 else values[..., 0])
-    image.thumbnail((SIDE, SIDE))
+    (image := _image(values)).thumbnail((SIDE, SIDE))
     return np.atleast_3d(np.asarray(image))
 
 
-def _jpeg(values: np.ndarray) -> bytes:
-    import cv2  # Pillow's encoder holds the interpreter's lock, so it cannot keep up with a GPU.
-
-    colours = cv2.cvtColor(values, cv2.COLOR_RGB2BGR) if values.shape[2] == 3 else values
+def jpeg(picture: bytes | np.ndarray) -> bytes:
+    """From 8-bit [y, x, channel], unless it is encoded already."""
+    if isinstance(picture, bytes):
+        return picture
+    image = _image(picture)
     for quality in (90, 70, 40, 15):
-        if len(data := cv2.imencode(".jpg", colours, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]) <= MAX_BYTES:
+        image.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+        if buffer.tell() <= MAX_BYTES:
             break
-    return data.tobytes()
+    return buffer.getvalue()
 
 
-def kept(images: np.ndarray) -> list[tuple[bytes, np.ndarray]]:
-    """The picture and the signature of each 8-bit [image, y, x, channel]."""
-    images = np.stack([small(values) for values in images]) if max(images.shape[1:3]) > SIDE else images
-    return list(zip(map(_jpeg, images), similarity.signatures(images), strict=True))
+class Unencoded:
+    """Stands in for an array of JPEGs, and encodes those that are read. Encoding all would outlast a GPU's work."""
+
+    def __init__(self, pictures: list[bytes | np.ndarray]) -> None:
+        self._pictures, self.shape = pictures, (len(pictures),)
+
+    def __len__(self) -> int:
+        return len(self._pictures)
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = np.arange(len(self))[index]
+        return np.array([jpeg(self._pictures[row]) for row in rows], "S") if rows.ndim else jpeg(self._pictures[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
 
 
 def png(image: Image.Image) -> bytes:

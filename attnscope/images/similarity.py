@@ -17,7 +17,10 @@ SHOTS, CROWD = 16, 32
 def signatures(images: np.ndarray) -> np.ndarray:
     """[image, SIDE, SIDE] in grey, from 8-bit [image, y, x, channel]."""
     count, height, width, channels = images.shape
-    tall = images.reshape(-1, width, channels)
+    # With a fourth channel Pillow takes the pixels as they lie. It would copy three under the interpreter's lock.
+    tall = np.empty((count * height, width, 4 if channels == 3 else 1), np.uint8)
+    for channel in range(channels):
+        tall[..., channel] = images[..., channel].reshape(-1, width)
     strip = Image.fromarray(tall if channels == 3 else tall[..., 0]).convert("L")
     if height != width:  # Pillow orders its two passes by the shape, and rounds between them.
         alone = (strip.crop((0, top, width, top + height)) for top in range(0, len(tall), height))

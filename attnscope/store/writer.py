@@ -52,7 +52,7 @@ class Shards:
         """Returns the list of contents of a split that has only this shard."""
         shared = self.folder.shard(None, split, shard)
         if not shared.exists():
-            files.write(shared, {k: v for k, v in arrays.items() if k in IMAGE_ARRAYS}, {"info": self.info})
+            files.write(shared, {k: np.asarray(v) for k, v in arrays.items() if k in IMAGE_ARRAYS}, {"info": self.info})
         about = {
             "info": self.info,
             "count": len(arrays.get("labels", ())),

@@ -1,7 +1,6 @@
 """The optimisation itself: one model, its optimiser and schedule, on however many processes."""
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,11 +11,12 @@ from timm.data import Mixup
 from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import BatchSampler, DistributedSampler
 
 from attnscope.engine import guard, ranks
 from attnscope.errors import ModelError
 from attnscope.loading.loaded import Loaded
+from attnscope.training.batches import Loader
 from attnscope.training.data import Data
 from attnscope.training.recipes import Recipe
 
@@ -29,12 +29,12 @@ class Learner:
     ) -> None:
         self.device, self.model, self.recipe, self.data, self.teacher = device, model, recipe, data, teacher
         self._rank, world = ranks.place()
-        workers = 0 if device.type == "cpu" else min(max((os.cpu_count() or 1) // world - 1, 0), 8)
-        self._loading: dict[str, Any] = {"num_workers": workers, "pin_memory": device.type == "cuda"}
         self._sampler: DistributedSampler[Any] = DistributedSampler(data.train, world, self._rank)
         # Whole batches only, and even ones: batch norm needs two images, and MixUp pairs them.
         self._batch = max(min(recipe.batch_size // world, len(self._sampler)) // 2 * 2, 2)
         self.steps = max(len(self._sampler) // self._batch, 1)
+        self._training = Loader(data.train, self._batch, device, True)
+        self._held_out = Loader(data.val, recipe.batch_size, device, len(data.val) >= 1000 or not data.val.cached[0])
         if teacher:
             teacher.model.to(device).eval()
             if two_heads := getattr(model, "set_distilled_training", None):
@@ -70,16 +70,16 @@ class Learner:
 
     def epoch(self, number: int, seed: int, tick: Callable[[int], None]) -> dict[str, float]:
         """Seeded by its number, so that a resumed run goes on exactly as an unbroken one would."""
-        guard.seed((seed * 100_003 + number) % 2**31 + self._rank, self.device)
+        guard.seed(own := (seed * 100_003 + number) % 2**31 + self._rank, self.device)
         self._sampler.set_epoch(seed * 100_003 + number)
         whole = len(self._sampler) >= self._batch
-        loader = DataLoader(self.data.train, self._batch, sampler=self._sampler, drop_last=whole, **self._loading)
+        loader = self._training(BatchSampler(self._sampler, self._batch, drop_last=whole), own)
         total = torch.zeros((), device=self.device)
         self._wrapped.train()
         for step, batch in enumerate(loader, 1):
             self._schedule.step((number - 1) * self.steps + step)
             with self._autocast():
-                loss = self._loss(*(x.to(self.device, non_blocking=self._loading["pin_memory"]) for x in batch))
+                loss = self._loss(*batch)
             self._scaler.scale(loss).backward()
             if self.recipe.clip:
                 self._scaler.unscale_(self.optimiser)
@@ -98,5 +98,5 @@ class Learner:
         """In float32, as the checkpoint will give them."""
         self.model.eval()
         with torch.no_grad():
-            loader = DataLoader(self.data.val, self.recipe.batch_size, **self._loading)
-            return torch.cat([self.model(images.to(self.device)).cpu() for images, _ in loader])
+            loader = self._held_out(BatchSampler(range(len(self.data.val)), self.recipe.batch_size, drop_last=False))
+            return torch.cat([self.model(images) for images, _ in loader]).cpu()

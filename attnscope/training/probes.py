@@ -12,7 +12,7 @@ from torch.utils.data import Subset
 from attnscope.engine import feed
 from attnscope.engine.sources import Item, Source, as_dataset, innermost, known_labels, open_source
 from attnscope.errors import InputError, some
-from attnscope.images import sampling, similarity
+from attnscope.images import pictures, sampling, similarity
 from attnscope.images.preprocess import Preprocess
 
 UNLABELLED_SCAN = 4
@@ -84,13 +84,11 @@ def choose(images: Any, held_out: Any, count: int, preprocess: Preprocess, masks
         names = source.classes
         groups = [names[n] if 0 <= n < len(names) else str(n) for n in known_labels(as_dataset(images))]
     indices = sampling.balanced(groups or [""] * source.count, count if groups else UNLABELLED_SCAN * count)
-    parts = (indices[start : start + 32] for start in range(0, len(indices), 32))
-    chunks = feed.chunks(source, parts, tuple(source.first().values.shape), torch.device("cpu"))
+    chunks = feed.chunks(source, [indices], tuple(source.first().values.shape), torch.device("cpu"))
     attempts = {position: attempt for chunk in chunks for position, attempt in chunk.finish().items()}
     skipped = {source.name(n): str(item) for n, item in attempts.items() if isinstance(item, InputError)}
-    items = [
-        item._replace(values=item.values.to("cpu", copy=True)) for item in attempts.values() if isinstance(item, Item)
-    ]
+    usable = (item for item in attempts.values() if isinstance(item, Item))
+    items = [x._replace(values=x.values.to("cpu", copy=True).float(), picture=pictures.jpeg(x.picture)) for x in usable]
     if not items:
         raise InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in skipped.items()], 1)}.")
     items = [items[n] for n in sampling.balanced([item.group for item in items], count)]
