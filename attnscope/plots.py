@@ -13,7 +13,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 
-from attnscope.diagnosis import diagnose
+from attnscope.diagnosis.evidence import Evidence
+from attnscope.diagnosis.verdict import judge
 from attnscope.errors import InputError
 from attnscope.metrics.table import explain, title
 from attnscope.records import HEAD_METRICS, Capture
@@ -74,7 +75,7 @@ def overlays(
 def curves(run: AnyRun) -> Figure:
     """Loss, accuracy and attention on one step axis, with the onset and the best step."""
     opened = open_run(run)
-    history, marks = opened.curves(), series.milestones(diagnose(opened))
+    history, marks = opened.curves(), series.milestones(judge(Evidence.of(opened)))
     panels = series.panels(history, opened.load())
     figure = Figure((11, 2.7 * -(-len(panels) // 3) + 0.3), layout="constrained")
     for number, panel in enumerate(panels, 1):

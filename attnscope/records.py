@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,11 +18,13 @@ Arrays = dict[str, Array]
 """Arrays whose first axis is the image, by path: "logits", "maps/rollout", "layers/blocks.0.attn/scatter"."""
 
 HEAD_METRICS = ("entropy", "scatter", "collapse", "selectivity", "distance", "prefix_share", "sink", "max_logit")
+AS_GIVEN, AS_STATED = "as given", "stated by the checkpoint"
+"""The sources of a setting, in `info["choices"]`, that leave no doubt about it."""
 
 
 def file_key(file: str) -> tuple[str, ...]:
     """A file's folder and name."""
-    return tuple(file.split("/" if "/" in file else "\\")[-2:])
+    return tuple(file.rsplit("/" if "/" in file else "\\", 2)[-2:])
 
 
 def under(arrays: Mapping[str, Array], folder: str) -> Arrays:
@@ -109,6 +112,10 @@ class Capture:
 
     def image_keys(self) -> list[Any]:
         """What tells the same image in another run, wherever its folder lay then."""
+        return list(self._keys)
+
+    @cached_property
+    def _keys(self) -> list[Any]:
         return [file_key(file) for file in self.files] or [x.tobytes() for x in self.arrays["signatures"]]
 
     def image_name(self, row: int) -> str:

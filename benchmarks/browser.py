@@ -47,3 +47,17 @@ def chromium():
     with sync_playwright() as driver:
         flags = ["--disable-background-networking", "--disable-component-update"]
         yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+def seconds_until(page, act, text, selector, count):
+    """From `act` until the page holds `text` and `count` of `selector`, looked for at every frame."""
+    shown = (
+        "([text, part, n]) => document.body.textContent.includes(text) && document.querySelectorAll(part).length >= n"
+    )
+    started = time.perf_counter()
+    act()
+    page.wait_for_function(shown, arg=[text, selector, count])
+    taken = time.perf_counter() - started
+    page.wait_for_selector(IDLE)
+    page.wait_for_timeout(700)
+    return taken

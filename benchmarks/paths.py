@@ -4,6 +4,7 @@ import shutil
 import statistics
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -84,32 +85,27 @@ def start_up(work):
 def viewer(work):
     from benchmarks import browser  # No other part needs Playwright.
 
-    clicks = [
-        ("Images", "text=/^1 to 18 of/"),
-        ("Next", "text=/^19 to /"),
-        ("Open", "text=Every layer and head"),
-        ("Heads", ".mark-rect.role-mark path"),
-        ("Stability", "text=/^Stability (-?\\d|und)/"),
-        ("Compare", "text=Verdict at the end"),
-        ("Overview", "text=Normalisation"),
-    ]
-    for name in _long_and_large(work):
-        with browser.served(work / "runs") as port, browser.chromium() as chromium:
+    for name, how in product(_long_and_large(work), (browser.COMMAND, browser.SCRIPT)):
+        lines = 11 if name == "500-steps" else 0
+        pages = {
+            "Images": ("1 to 18 of", "figure img", 18),
+            "Next": ("19 to ", "figure img", 14),
+            "Open": ("Every layer and head", "figure img", 16),
+            "Heads": ("Each head's path", ".mark-rect.role-mark, .mark-symbol.role-mark:has(path + path)", 2),
+            "Stability": ("Neighbour stability", "figure img", 24),
+            "Compare": ("Verdict at the end", "table", 1),
+            "Overview": ("Normalisation", ".mark-line.role-mark", lines),
+        }
+        with browser.served(work / "runs", how) as port, browser.chromium() as chromium:
             page = chromium.new_page(viewport={"width": 1440, "height": 900})
-
-            def until(act, sign, page=page):
-                time = seconds(lambda: (act(), page.wait_for_function("true"), page.locator(sign).first.wait_for()))
-                page.wait_for_selector(browser.IDLE)
-                page.wait_for_timeout(700)
-                return time
-
-            first = until(lambda: page.goto(f"http://127.0.0.1:{port}/?run={name}"), ".as-card")  # noqa: B023
-            buttons = [(page.get_by_text(text, exact=True).first, sign) for text, sign in clicks]
-            rounds = [[until(lambda b=b: b.dispatch_event("click"), sign) for b, sign in buttons] for _ in range(3)]
-            times = np.median(rounds, 0)
-            slowest = f"{times.max():.2f} s ({clicks[times.argmax()][0]}); first visit {max(rounds[0]):.2f} s"
-            result = f"{first:.1f} s; median {np.median(times):.2f} s, slowest {slowest}"
-        yield f"viewer, {name.replace('-', ' ')}: first page from a new server; a click", "3 s; 0.5 s", result
+            opening = partial(page.goto, f"http://127.0.0.1:{port}/?run={name}")
+            first = browser.seconds_until(page, opening, *pages["Overview"])
+            clicks = {text: partial(page.get_by_text(text, exact=True).first.dispatch_event, "click") for text in pages}
+            rounds = [[browser.seconds_until(page, clicks[k], *pages[k]) for k in pages] for _ in range(5)]
+        times = np.median(rounds, 0)
+        slowest = f"{times.max():.2f} s ({list(pages)[times.argmax()]}); first visit {max(rounds[0]):.2f} s"
+        label = f"viewer, {name.replace('-', ' ')}, by {how[1]}: first page from a new server; a click"
+        yield label, "3 s; 0.5 s", f"{first:.1f} s; median {np.median(times):.2f} s, slowest {slowest}"
 
 
 def recorder(work):

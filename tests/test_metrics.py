@@ -5,12 +5,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from torch import nn
 
 import attnscope
 from attnscope.images import sampling, similarity
 from attnscope.metrics import intervals, maps, outputs, stability
+from attnscope.metrics.outputs import macro_average_precision
 from tests.support import close
 
 generators = st.integers(0, 10**6).map(np.random.default_rng)
@@ -117,3 +118,10 @@ def test_parts_of_one_design_are_not_near_duplicates():
     random = np.random.default_rng(0)
     parts = (random.integers(200, size=(32, 32)) + random.integers(50, size=(200, 32, 32))).astype(np.uint8)
     assert similarity.near_duplicates(parts[:101], parts[100:] // 2).tolist() == [[100, 0]]
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 4), st.integers(0, 4), st.integers(0, 4)), min_size=1))
+def test_average_precision_is_scikit_learns_with_ties_and_absent_classes(rows):
+    labels, scores = np.array(rows)[:, 0], np.array(rows, float)[:, 1:]
+    expected = np.mean([average_precision_score(labels == n, scores[:, n]) for n in set(labels)])
+    assert macro_average_precision(scores, labels) == pytest.approx(expected)

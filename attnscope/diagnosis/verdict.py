@@ -4,7 +4,7 @@ import numpy as np
 
 from attnscope.diagnosis.evidence import Evidence, image_names
 from attnscope.metrics.intervals import Estimate, difference, mean_interval
-from attnscope.records import Capture, Diagnosis, Finding
+from attnscope.records import AS_GIVEN, AS_STATED, Capture, Diagnosis, Finding
 
 GAP = 0.10
 """Training minus held-out accuracy from which a run counts as overfitting."""
@@ -105,7 +105,7 @@ def judge(evidence: Evidence) -> Diagnosis:
     elif train.mean < learned:
         verdict, opening = "underfitting", "The model has not yet learned its training images."
         step = "Train for longer, with less augmentation, or at another learning rate."
-        if evidence.info["kind"] == "capture" and not {"as given", "stated by the checkpoint"} >= {
+        if evidence.info["kind"] == "capture" and not {AS_GIVEN, AS_STATED} >= {
             evidence.info["choices"][name] for name in ("size", "normalisation")
         }:
             step = f"If it did better in training, capture again with its --size, --mean and --std. If not: {step}"

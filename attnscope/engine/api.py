@@ -73,7 +73,7 @@ def _prepared(model: Model, images: Any, options: Options) -> Iterator[tuple[Job
         if (device := processes.choose_device(options.device, current)) != current:
             module = (copy.deepcopy(module) if isinstance(model, nn.Module | Loaded) else module).to(device)
         with guard.borrowed(module):
-            first = source.first().values
+            first = source.first().values.to(device)
             shape = tuple(first.shape)
             engine = Engine(
                 module, shape, options.methods, options.full_attention, options.precision, options.batch_size

@@ -46,7 +46,9 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _Linear.apply(gradient.contiguous(), context.weight.T, None), None, None
+        is_repeated = gradient.ndim == 3 and gradient.stride(1) == 0  # LeGrad's is the same for every token.
+        result = _Linear.apply((gradient[:, :1] if is_repeated else gradient).contiguous(), context.weight.T, None)
+        return result.expand(*gradient.shape[:-1], -1), None, None
 
 
 @dataclass(eq=False)

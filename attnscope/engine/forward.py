@@ -102,10 +102,10 @@ class Pass:
 
     def _keep_block(self, tokens: Tensor) -> Tensor:
         """After the last block, send each block's mean token through the model's own head as extra images."""
-        self.block_outputs.append(tokens.mean(1))
+        self.block_outputs.append(tokens)
         if len(self.block_outputs) < len(self.plan.sites):
-            return tokens
-        self.block_means = [mean.detach().requires_grad_() for mean in self.block_outputs]
+            return tokens.clone()
+        self.block_means = [output.detach().mean(1).requires_grad_() for output in self.block_outputs]
         return torch.cat([tokens, *(mean[:, None].expand_as(tokens) for mean in self.block_means)])
 
     def _next(self, shape: torch.Size) -> tuple[str, Reduction | None]:

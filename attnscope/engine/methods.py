@@ -57,10 +57,10 @@ def legrad(done: Pass) -> Tensor:
     """Bousselham et al., 2025."""
     seeds = _gradients(done.block_score, done.block_means)
     maps = []
-    for (matrix, arrange), mean, seed, weights in zip(
+    for (matrix, arrange), tokens, seed, weights in zip(
         done.attention, done.block_outputs, seeds, _layers(done), strict=True
     ):
-        (gradient,) = _gradients(mean, [matrix], seed)
+        (gradient,) = _gradients(tokens, [matrix], (seed / tokens.shape[1])[:, None].expand_as(tokens))
         by_key = _head_mean(arrange(gradient).relu().mean(-2, keepdim=True), weights, len(done.images))
         maps.append(weights.to_grid(weights.to_slots(by_key[:, :, 0])))
     return torch.stack(maps).mean(0)

@@ -123,7 +123,7 @@ class Reduction:
         if not self._metrics:
             return
         # One pass over the matrix where `entropy` takes three, but on a processor it is not vectorised.
-        nats = entropy(attention, torch) if attention.is_cpu else torch.special.entr(attention).sum(2)
+        nats = torch.special.entr(attention).sum(2) if attention.is_cuda else entropy(attention, torch)
         flat = attention.flatten(1)
         if len(w.rows) == 1:
             mixed, reach = w.rows @ attention, flat @ w.distances[0]

@@ -1,12 +1,12 @@
 """Where the weights lie in a checkpoint, and what it says of itself. A new layout is added here."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
 
-from attnscope.loading.files import Inert
+from attnscope.loading.files import Inert, repeats
 
 Weights = dict[str, Tensor]
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_forward_module)\.")
@@ -25,23 +25,24 @@ def _module_weights(module: Any, depth: int = 0) -> Weights:
     return found
 
 
-def _sets(content: Any, path: str = "") -> Iterator[tuple[str, Weights]]:
+def _sets(content: Any, is_repeat: Callable[[Any], bool], path: str = "") -> Iterator[tuple[str, Weights]]:
+    is_new = not is_repeat(content)
     content = _module_weights(content) if isinstance(content, Inert) else content
     if not isinstance(content, Mapping) or path.count(".") > 3:
         return
     tensors = {WRAPPERS.sub("", k): v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)}
     if any(tensor.ndim >= 2 for tensor in tensors.values()):
         yield path, tensors
-    for key, value in content.items():
+    for key, value in content.items() if is_new else ():
         if isinstance(key, str) and not key.startswith(("optim", "training")) and not isinstance(value, Tensor):
-            yield from _sets(value, f"{path}{key}.")
+            yield from _sets(value, is_repeat, f"{path}{key}.")
 
 
 def weight_sets(content: Any) -> dict[str, Weights]:
     """Every part that might be a model, by its path. Plain weights come before averaged ones, a teacher before
     its student, and a whole before its parts."""
     found = {}
-    for path, weights in _sets(content):
+    for path, weights in _sets(content, repeats()):
         prefixes = {"".join(f"{part}." for part in key.split(".")[:-1][:n]) for key in weights for n in range(4)}
         for prefix in sorted(prefixes, key=lambda prefix: (prefix.count("."), prefix)):
             part = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}

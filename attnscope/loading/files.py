@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +46,25 @@ def _unpickle(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
+def repeats() -> Callable[[Any], bool]:
+    """A test of whether a part was met before. A small pickle can hold one part a billion times over."""
+    met: set[int] = set()
+
+    def is_repeat(part: Any) -> bool:
+        count = len(met)
+        met.add(id(part))
+        return len(met) == count
+
+    return is_repeat
+
+
 def read(path: Path) -> Any:
     size = path.stat().st_size
     if size > MAX_BYTES:
         raise ModelError(f"{path} is past the limit of {MAX_BYTES >> 30} GiB for a checkpoint.")
     try:
         content = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickle(path)
-        sizes = [leaf.numel() for leaf in tree_leaves(content) if isinstance(leaf, torch.Tensor)]
+        sizes = [leaf.numel() for leaf in tree_leaves(content, repeats()) if isinstance(leaf, torch.Tensor)]
     except Exception as error:
         is_refused = "weights_only" in str(error).lower().replace(" ", "_")
         cause = "it is not a PyTorch file, or holds more than weights" if is_refused else first_line(error)

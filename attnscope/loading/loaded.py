@@ -9,6 +9,7 @@ from torch import nn
 from attnscope.engine.guard import unwrap
 from attnscope.engine.sources import Source
 from attnscope.images.preprocess import Preprocess
+from attnscope.records import AS_GIVEN
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Loaded:
         return self.changed(source, **settings)
 
     def obeying(self, request: Request) -> "Loaded":
-        loaded = self.changed("as given", **vars(request.preprocess)) if request.preprocess else self
-        loaded = loaded.given("as given", request.size, request.mean, request.std)
+        loaded = self.changed(AS_GIVEN, **vars(request.preprocess)) if request.preprocess else self
+        loaded = loaded.given(AS_GIVEN, request.size, request.mean, request.std)
         return loaded.changed("", levels=loaded.preprocess.levels or request.levels)
 
 

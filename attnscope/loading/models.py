@@ -15,6 +15,7 @@ from attnscope.errors import InputError, ModelError, first_line, some
 from attnscope.images.preprocess import Preprocess
 from attnscope.loading import architectures, contents, files, fitting, hub, recognise
 from attnscope.loading.loaded import Loaded, Request, describe
+from attnscope.records import AS_GIVEN, AS_STATED
 
 SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl")
 
@@ -31,7 +32,7 @@ def _own(content: dict[str, Any]) -> Loaded:
         raise ModelError(f"Its description of itself is damaged: {first_line(error)}") from error
     architectures.require_known(name)
     model = fitting.assemble(name, weights, {key: arguments[key] for key in arguments.keys() & files.ARGUMENTS})
-    source = "stated by the checkpoint"
+    source = AS_STATED
     return Loaded(model, name, preprocess, classes, dict.fromkeys(("architecture", "size", "normalisation"), source))
 
 
@@ -46,7 +47,7 @@ def _choose_weights(sets: dict[str, contents.Weights], request: Request, stated:
     for path, weights in sets.items():
         if own:
             if not (problem := fitting.misfit(weights, own)):
-                return path, _noted(describe(fitting.fill(own, weights), Request()), architecture="as given")
+                return path, _noted(describe(fitting.fill(own, weights), Request()), architecture=AS_GIVEN)
             errors.append((len(problem), ModelError(f"The weights do not fit {request.arch}: {problem}.")))
             continue
         if not (known := recognise.candidates(weights)) and not (name and sum(map(len, weights)) > largest / 8):
@@ -56,7 +57,7 @@ def _choose_weights(sets: dict[str, contents.Weights], request: Request, stated:
             try:
                 if architectures.is_known(option):
                     loaded = architectures.described(fitting.assemble(option, weights), option)
-                    return path, _noted(loaded, architecture="as given" if request.arch else "stated by the checkpoint")
+                    return path, _noted(loaded, architecture=AS_GIVEN if request.arch else AS_STATED)
             except ModelError as error:
                 errors.append((len(str(error)), error))
         if known and not request.arch:
@@ -90,11 +91,11 @@ def _from_file(path: Path, request: Request) -> Loaded:
     loaded = _noted(loaded, weights=(f"under '{where}'" if where else "the whole file") + unused)
     loaded = replace(loaded, classes=said["classes"])
     with suppress(InputError):  # a script's "mean" may be anything
-        loaded = loaded.given("stated by the checkpoint", said["size"], said["mean"], said["std"])
+        loaded = loaded.given(AS_STATED, said["size"], said["mean"], said["std"])
     loaded = loaded.obeying(request)
-    settled = ("as given", "stated by the checkpoint")
+    settled = (AS_GIVEN, AS_STATED)
     questions = {key for key in ("size", "normalisation") if loaded.choices[key] not in settled}
-    if questions and request.images and request.images.entries and request.images.is_thread_safe:
+    if questions and request.images and request.images.is_files:
         return recognise.preprocessing(loaded, request.images, questions)
     return loaded
 

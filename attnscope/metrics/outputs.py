@@ -19,6 +19,11 @@ def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
 
 
 def macro_average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
-    from sklearn.metrics import average_precision_score  # slow to import, and seldom needed
+    """Over the classes present, the mean precision at each of a class's own scores. Equal scores enter together."""
 
-    return float(np.mean([average_precision_score(labels == n, scores[:, n]) for n in np.unique(labels)]))
+    def of_class(ranking: np.ndarray, is_member: np.ndarray) -> float:
+        own = np.sort(ranking[is_member])
+        hits, taken = (len(x) - np.searchsorted(x, own) for x in (own, np.sort(ranking)))
+        return float(np.mean(hits / taken))
+
+    return float(np.mean([of_class(scores[:, n], labels == n) for n in np.unique(labels)]))

@@ -1,5 +1,6 @@
 """Where each file of a run lies."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,8 +50,10 @@ class Folder:
 
     def steps(self) -> list[int]:
         """A step exists from the moment that its summary does."""
-        names = (path.parent.name for path in self.path.glob("steps/*/summary.h5"))
-        return sorted(int(name) for name in names if name.removeprefix("-").isdecimal())
+        home = self.path / "steps"
+        # Not by glob, which is several times slower, and the viewer asks at every click.
+        names = (name for name in os.listdir(home) if name.removeprefix("-").isdecimal()) if home.is_dir() else ()  # noqa: PTH208
+        return sorted(int(name) for name in names if os.access(f"{home}/{name}/summary.h5", os.F_OK))
 
 
 def default_place(name: str, can_resume: Callable[[Path], bool] = lambda path: False) -> Path:

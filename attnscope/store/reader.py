@@ -141,6 +141,10 @@ class Run:
             stored = stacked(self.folder, step, split, contents)
             arrays = {name: array for name, array in stored.items() if not is_table(name)} | table
             info = about["info"] | {"step": step, "split": split, "head_means": contents["head_means"]}
+            if any(x["heads"] != arrays[f"layers/{k}/scatter"].shape[1] for k, x in info.get("layers", {}).items()):
+                raise ValueError("its layers and its arrays differ in their number of heads")
+            if table["labels"].max(initial=0) >= max(arrays["logits"].shape[1] if "logits" in arrays else 0, 2):
+                raise ValueError("it holds a label that the model has no output for")
             return Capture(arrays, info.get("classes", []), info, contents["skipped"])
 
     def __repr__(self) -> str:

@@ -1,6 +1,8 @@
 """The frame around every page: which run, step and split, and following a run as it grows."""
 
 import sys
+import threading
+from importlib import import_module
 from pathlib import Path
 
 import streamlit as st
@@ -10,10 +12,16 @@ from attnscope.sharing import summaries
 from attnscope.sharing.markup import parts
 from attnscope.sharing.series import SPLIT_NAMES
 from attnscope.store.folder import Folder, find_runs
-from attnscope.viewer import comparing, gallery, heads, overview, stability
+from attnscope.viewer import charts
 from attnscope.viewer.selection import View, choose, go, opened
 
-PAGES = {"Overview": overview, "Images": gallery, "Heads": heads, "Stability": stability, "Compare": comparing}
+PAGES = {
+    "Overview": "overview",
+    "Images": "gallery",
+    "Heads": "heads",
+    "Stability": "stability",
+    "Compare": "comparing",
+}
 POLL_SECONDS = 2
 STATES = {"live": "green", "finished": "gray", "stopped": "orange"}
 FIRST_RUN = """attnscope demo                       # trains two small models, offline
@@ -76,16 +84,23 @@ def _show(runs: dict[str, Path]) -> None:
         st.sidebar.html(parts.scale())
     damage = st.container()
     try:
-        PAGES[page].show(View(runs, name, run, steps, step, split))
+        import_module(f"attnscope.viewer.{PAGES[page]}").show(View(runs, name, run, steps, step, split))
     finally:
         for message in list(run.damaged.values()):
             damage.html(parts.note(message, "damage"))
 
 
+@st.cache_resource(show_spinner=False)
+def _import_the_rest() -> None:
+    """After the first page is drawn, and before a click needs them."""
+    names = ["scipy.special", *(f"attnscope.viewer.{page}" for page in PAGES.values())]
+    threading.Timer(1, lambda: list(map(import_module, names))).start()
+
+
 def main() -> None:
     st.set_page_config("attnscope", layout="wide")
     st.html(parts.style())
-    st.html("<style>.stMainBlockContainer { padding: 4rem 2rem 2rem }</style>")
+    st.html("<style>.stMainBlockContainer { padding: 4rem 2rem 2rem } .st-key-hidden { display: none }</style>")
     st.sidebar.header("attnscope")
     root = Path(sys.argv[1] if len(sys.argv) > 1 else "runs").expanduser().resolve()
     runs = _runs(root)
@@ -94,6 +109,7 @@ def main() -> None:
     st.session_state["stamp"] = _stamp(runs)
     with st.sidebar:
         _follow(root)
+        charts.load_early()
     if not runs:
         st.subheader("No runs yet")
         st.text(f"Any that is made in {root} will appear here. To make one:")
@@ -103,6 +119,7 @@ def main() -> None:
         _show(runs)
     except AttnscopeError as error:
         st.html(parts.note(str(error), "damage"))
+    _import_the_rest()
 
 
 if __name__ == "__main__":

@@ -33,34 +33,40 @@ def clickable(layers: list[Spec], fields: list[str], key: str, picked: Callable[
 
 
 def curve(panel: series.Panel, steps: np.ndarray, marks: dict[str, int]) -> None:
+    # One row for each line, which the browser unfolds.
     rows = [
-        {"step": step, "value": value, "images": name}
+        {"step": steps.tolist(), "value": [x if x == x else None for x in values.tolist()], "images": name}
         for name, values in panel.lines.items()
-        for step, value in zip(steps.tolist(), values.tolist(), strict=True)
     ]
     x = _number("step", scale={"nice": False}, axis={"tickMinStep": 1, "format": "d"}, title=None)
     colours = {"domain": list(panel.lines), "range": [series.SPLIT_COLOURS.get(n, "#3b82c4") for n in panel.lines]}
     lines = {
-        "data": _data(rows),
-        "mark": {"type": "line", "point": {"size": 14} if len(steps) <= 60 else False, "tooltip": True},
+        "data": {"values": rows},
+        "transform": [{"flatten": ["step", "value"]}],
+        "mark": {"type": "line", "point": {"size": 14} if len(steps) <= 60 else False, "tooltip": True, "aria": False},
         "encoding": {
             "x": x,
             "y": _number("value", title=None),
             "color": {"field": "images", "scale": colours, "legend": {"orient": "bottom", "title": None, "offset": 4}},
         },
     }
-    layers: list[Spec] = [lines]
-    for number, (name, step) in enumerate(marks.items()):
-        at, side = {"data": _data([{"step": step}]), "encoding": {"x": x}}, 1 if step < steps.mean() else -1
-        text = {
-            "type": "text",
-            "text": name,
-            "y": -7 - 12 * number,
-            "dx": 4 * side,
-            "align": "left" if side > 0 else "right",
-        }
-        layers += [at | {"mark": mark | {"color": "#888"}} for mark in ({"type": "rule", "strokeDash": [4, 3]}, text)]
-    st.vega_lite_chart({"layer": layers, "height": 230})
+    places = [
+        {"step": step, "name": name, "y": -7 - 12 * number, "is_early": bool(step < steps.mean())}
+        for number, (name, step) in enumerate(marks.items())
+    ]
+    label = {"type": "text", "color": "#888", "y": {"expr": "datum.y"}, "dx": {"expr": "datum.is_early ? 4 : -4"}}
+    label["align"] = {"expr": "datum.is_early ? 'left' : 'right'"}
+    milestones = [
+        {"data": _data(places), "mark": {"type": "rule", "strokeDash": [4, 3], "color": "#888"}, "encoding": {"x": x}},
+        {"data": _data(places), "mark": label, "encoding": {"x": x, "text": {"field": "name"}}},
+    ]
+    st.vega_lite_chart({"layer": [lines, *(milestones if marks else [])], "height": 230})
+
+
+def load_early() -> None:
+    """A hidden chart, so that the browser has the charts' code before a click needs it."""
+    with st.container(key="hidden"):
+        st.vega_lite_chart({"layer": [{"data": _data([{}]), "mark": "point"}]})
 
 
 def head_grid(means: dict[str, np.ndarray], metric: str, picked: Callable[[Spec], None]) -> None:

@@ -10,7 +10,7 @@ from attnscope.records import Capture
 from attnscope.sharing import overlays, series
 from attnscope.sharing.markup import parts
 from attnscope.viewer import controls
-from attnscope.viewer.selection import View, opened
+from attnscope.viewer.selection import View, opened, preset
 
 SHEET, TILE = 8, 126
 
@@ -22,7 +22,7 @@ def _compared(paths: list[Path], stamps: object) -> Comparison:
 
 def _others(view: View) -> list[str]:
     options = [name for name in view.runs if name != view.name]
-    st.session_state["with"] = [name for name in st.query_params.get_all("with") if name in options] or options[:1]
+    preset("with", [name for name in st.query_params.get_all("with") if name in options] or options[:1])
 
     def changed() -> None:
         st.query_params["with"] = st.session_state["with"]

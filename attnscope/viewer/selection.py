@@ -1,6 +1,7 @@
 """What the user has chosen. It lives in the URL alone, so it survives a new step, a reload and a shared link."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,12 @@ def chosen(key: str, options: Sequence[T], default: T | None = None) -> T:
     return next((x for x in options if str(x) == wanted), options[0] if default is None else default)
 
 
+def preset(key: str, value: object) -> None:
+    """Make a widget show what the URL says."""
+    if st.session_state.get(key) != value:  # Setting it anyway would undo a click that is under way.
+        st.session_state[key] = value
+
+
 def choose(
     widget: Callable[..., Any],
     label: str,
@@ -36,8 +43,7 @@ def choose(
 ) -> T:
     """A widget for one of `options`. The default is left out of the URL, so it may move, as the last step does."""
     value = chosen(key, options, default)
-    if st.session_state.get(key) != value:  # Setting it anyway would undo a click that is under way.
-        st.session_state[key] = value
+    preset(key, value)
 
     def changed() -> None:
         if (new := st.session_state[key]) != value:
@@ -47,9 +53,24 @@ def choose(
     return value
 
 
+class _Remembering(Run):
+    """Reads a step once, and again only if its file changes."""
+
+    def _load(self, step: int, split: str | None) -> Capture:
+        stamp = 0
+        with suppress(OSError):  # Reading it will name the cause.
+            stamp = self.folder.summary(step).stat().st_mtime_ns
+        return _loaded(self, str(self.path), step, split or next(iter(self.splits), None), stamp)
+
+
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _loaded(_run: Run, path: str, step: int, split: str | None, written: int) -> Capture:
+    return Run._load(_run, step, split)
+
+
 @st.cache_resource(max_entries=16, show_spinner=False)
 def _opened(path: Path, made: int) -> Run:
-    return Run(path)
+    return _Remembering(path)
 
 
 def opened(path: Path) -> Run:
