@@ -48,7 +48,7 @@ class _Linear(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         is_repeated = gradient.ndim == 3 and gradient.stride(1) == 0  # LeGrad's is the same for every token.
         result = _Linear.apply((gradient[:, :1] if is_repeated else gradient).contiguous(), context.weight.T, None)
-        return result.expand(*gradient.shape[:-1], -1), None, None
+        return result.expand(*gradient.shape[:-1], -1).contiguous(), None, None
 
 
 @dataclass(eq=False)
