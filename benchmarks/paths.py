@@ -145,7 +145,8 @@ def other_models(work):
         images = timing.tensors(count, model.pretrained_cfg["input_size"][1])
         first = seconds(lambda m=model, x=images: attnscope.capture(m, x[:1]))
         contenders = {"ours": lambda m=model, x=images: attnscope.capture(m, x), "bare": timing.forward(model, images)}
-        times = race(contenders, 9 if count == 1 else 2)
+        race(contenders, 1)
+        times = race(contenders, 9 if count == 1 else 3)
         yield (
             f"{label}, against a bare forward pass",
             "",
@@ -166,7 +167,7 @@ def precision(work):
             part = images[: 2 if (kind, DEVICE.type) == ("float16", "cpu") else None]  # emulated, and very slow
             low = partial(attnscope.capture, model, part, precision=kind, target=exact.arrays["targets"][: len(part)])
             (heat,) = low().maps.values()
-            times = race({"low": low, "full": partial(attnscope.capture, model, part)}, 2)
+            times = race({"low": low, "full": partial(attnscope.capture, model, part)})
             result = f"{times['full'] / times['low']:.2f}× as fast"
             if timing.is_trained(name):
                 error = np.abs(heat - expected[: len(part)]).max((1, 2)) / expected[: len(part)].max((1, 2))

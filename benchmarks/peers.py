@@ -126,6 +126,7 @@ def legrad(work):
     contenders = {
         name: lambda n=name: attnscope.capture(model, images, methods=[n]) for name in ("legrad", "chefer", "gradcam")
     }
-    times = race(contenders | {"theirs": at_best_batch(theirs, images[: len(images) // 3])})
+    sizes = (1, 4, 8, 16) if DEVICE.type == "cpu" else (16, 64, 128)  # At 256 it outgrows 80 GB.
+    times = race(contenders | {"theirs": at_best_batch(theirs, images[: len(images) // 3], sizes)}, 3)
     result = ", ".join(f"{name} {3 * times['theirs'] / times[name]:.2f}×" for name in contenders)
     yield "class maps on ViT-B, against torchcam's LeGrad", "2× as fast", result

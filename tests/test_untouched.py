@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -64,6 +65,25 @@ def test_repeated_calls_keep_no_tensors(make):
         gc.collect()
         counts.append(sum(type(x) is torch.Tensor for x in gc.get_objects()))
     assert counts[1] == counts[2]
+
+
+@both
+def test_a_batchs_memory_is_freed_without_the_garbage_collector(make):
+    model, features, alive = make(), [], []
+
+    def watch(module, inputs):
+        alive.append(sum(reference() is not None for reference in features))
+        features.append(weakref.ref(inputs[0]))
+
+    job = {"methods": ["gradcam", *(["chefer", "legrad"] if make is vit else [])], "device": "cpu", "batch_size": 2}
+    attnscope.capture(model, torch.randn(2, 3, 32, 32), **job)
+    model.register_forward_pre_hook(watch)
+    gc.disable()
+    try:
+        attnscope.capture(model, torch.randn(8, 3, 32, 32), **job)
+    finally:
+        gc.enable()
+    assert alive == [0] * 4
 
 
 @both

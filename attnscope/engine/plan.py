@@ -23,6 +23,7 @@ from attnscope.engine.layout import (
     feature_layout,
 )
 from attnscope.engine.provenance import BLOCKED, MASKED_BELOW, NONE, Provenance, union
+from attnscope.engine.reduce import Weights
 from attnscope.engine.tap import Fused, Tap, Written
 from attnscope.errors import ModelError, first_line, some
 
@@ -56,10 +57,18 @@ class Plan:
     has_class_token: bool = True
     head_reads_prefix: bool = False
     images_mix: bool = False
+    _weights: dict[tuple[Layout, torch.device], Weights] = field(default_factory=dict)
 
     @property
     def layers(self) -> dict[str, Layout]:
         return {site.name: site.layout for site in self.sites if site.layout}
+
+    def weights(self, device: torch.device) -> list[Weights | None]:
+        """For each site. Sites with one layout share theirs."""
+        for layout in self.layers.values():
+            if (layout, device) not in self._weights:
+                self._weights[layout, device] = Weights(layout, self.has_class_token, device)
+        return [site.layout and self._weights[site.layout, device] for site in self.sites]
 
     def why_no_chain(self) -> str:
         """Why attention cannot be followed from the last layer back to the image, or nothing if it can."""

@@ -12,7 +12,6 @@ from attnscope.engine import fast, methods, transfer
 from attnscope.engine.forward import Pass
 from attnscope.engine.guard import placement
 from attnscope.engine.plan import plan_for
-from attnscope.engine.reduce import Weights
 from attnscope.errors import InputError, ModelError
 from attnscope.records import HEAD_METRICS, Arrays
 
@@ -52,10 +51,7 @@ class Engine:
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
         self.batch_size = batch_size or _batch_size(self.device, bool(self.plan.sites), shape)
-        shared = {
-            layout: Weights(layout, self.plan.has_class_token, self.device) for layout in set(self.plan.layers.values())
-        }
-        self._weights = [shared[site.layout] if site.layout else None for site in self.plan.sites]
+        self._weights = self.plan.weights(self.device)
         self._fast: AbstractContextManager[object] = nullcontext()
         if self.bytes_per_image() > MAX_ATTENTION_BYTES:
             raise ModelError(
