@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from scipy.ndimage import center_of_mass
+from torch import nn
 from torchvision import transforms
 
 import attnscope
@@ -194,9 +195,7 @@ def test_images_keep_their_order_around_those_that_are_skipped(usable, batch_siz
         image if fine else (image * torch.nan, "text")[n % 2]
         for n, (image, fine) in enumerate(zip(images, usable, strict=True))
     ]
-    model = torch.nn.Sequential(
-        torch.nn.Conv2d(3, 2, 2, 2), torch.nn.AvgPool2d(4), torch.nn.Flatten(), torch.nn.Linear(2, 3)
-    )
+    model = nn.Sequential(nn.Conv2d(3, 2, 2, 2), nn.AvgPool2d(4), nn.Flatten(), nn.Linear(2, 3))
     found = attnscope.capture(model, Folder(spoilt), batch_size=batch_size)
     assert found.files == [f"{n}.png" for n in np.flatnonzero(usable)]
     assert list(found.skipped) == [f"{n}.png" for n, fine in enumerate(usable) if not fine]
@@ -261,3 +260,24 @@ def test_every_form_of_input_gives_the_same():
 def test_unusable_input_is_refused(images):
     with pytest.raises(InputError):
         attnscope.capture(resnet(), images)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("order", [str, int])
+def test_numbered_folders_are_read_in_the_order_that_the_model_learned(first, order):
+    """ImageFolder puts 10 before 2, and timm's reader after it."""
+    names = sorted(map(str, range(first, first + 12)), key=order)
+    pixels = 255 * np.eye(12, dtype=np.uint8).reshape(12, 2, 2, 3)
+    for name, values in zip(names, pixels, strict=True):
+        Path("data", name).mkdir(parents=True)
+        Image.fromarray(values).save(f"data/{name}/a.png")
+    model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.Flatten(), nn.Linear(12, 12))
+    nn.init.dirac_(model[0].weight)
+    model[2].weight.data = torch.tensor(pixels).permute(0, 3, 1, 2).flatten(1) / 25
+    model[0].bias.data.zero_()
+    preprocess = Preprocess((2, 2), (0, 0, 0), (1, 1, 1))
+    found = attnscope.capture(model, "data", preprocess=preprocess)
+    assert found.metrics["correct"].all()
+    assert found.classes == names
+    with attnscope.Recorder(model, "run", "data", "data", preprocess=preprocess) as recorder:
+        assert recorder.record(0)["val/accuracy"] == 1

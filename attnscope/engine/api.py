@@ -14,14 +14,13 @@ from torch import nn
 
 from attnscope import progress as bars
 from attnscope.diagnosis.faults import AGAINST_MIXING, IMAGES_MIX
-from attnscope.engine import guard, methods
+from attnscope.engine import guard, labelling, methods
 from attnscope.engine import ranks as processes
 from attnscope.engine.job import SUBSAMPLE, Job, Target
 from attnscope.engine.runner import Engine
 from attnscope.engine.sources import Source, from_entries, open_source
 from attnscope.errors import InputError, ModelError, RunError
 from attnscope.images import listing
-from attnscope.images.labels import label_indices
 from attnscope.images.preprocess import Preprocess
 from attnscope.loading.loaded import Loaded, Request, describe
 from attnscope.records import Capture
@@ -80,12 +79,8 @@ def _prepared(model: Model, images: Any, options: Options) -> Iterator[tuple[Job
             )
             if engine.plan.images_mix:
                 raise ModelError(f"{IMAGES_MIX} {AGAINST_MIXING}")
-            classes, groups = loaded.classes or list(source.classes), source.groups() or list(source.classes)
-            outputs = max(engine.plan.classes, 2)
-            classes = classes if len(classes) == outputs else []
-            labels = label_indices(groups, classes, outputs) if engine.plan.logits is not None else {}
-            if not classes and len(labels) == outputs:
-                classes = sorted(labels, key=labels.__getitem__)
+            groups = source.groups() or source.classes
+            classes, labels = labelling.match(engine, source, groups, loaded.classes or source.classes)
             views = SUBSAMPLE if options.stability else 0
             job = Job(engine, classes, labels, options.target, views, options.faithfulness)
             engine.speed_up(torch.stack([first, first.flip(1)]), source.count + job.extra_passes(source.count))

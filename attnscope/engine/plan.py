@@ -68,7 +68,7 @@ class Plan:
         for layout in self.layers.values():
             if (layout, device) not in self._weights:
                 self._weights[layout, device] = Weights(layout, self.has_class_token, device)
-        return [site.layout and self._weights[site.layout, device] for site in self.sites]
+        return [self._weights[site.layout, device] if site.layout else None for site in self.sites]
 
     def why_no_chain(self) -> str:
         """Why attention cannot be followed from the last layer back to the image, or nothing if it can."""

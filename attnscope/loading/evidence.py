@@ -11,9 +11,9 @@ from torch import nn
 from attnscope.engine import guard, outputs
 from attnscope.engine.sources import Item, Source
 from attnscope.images import sampling
-from attnscope.images.labels import label_indices
+from attnscope.images.labels import label_orders
 from attnscope.loading.loaded import Loaded
-from attnscope.metrics.outputs import log_probabilities
+from attnscope.metrics.outputs import is_clearly_lower, log_probabilities
 
 IMAGES, SECOND_LOOK = 16, 64
 
@@ -48,10 +48,11 @@ def _measure(loaded: Loaded, images: Source, count: int) -> Fit:
     losses = None
     if logits.ndim == 2:
         chances = log_probabilities(logits.float().numpy())
-        known = label_indices(groups, loaded.classes, chances.shape[1])
-        labelled = [-row[known[item.group]] for row, item in zip(chances, items, strict=True) if item.group in known]
+        orders = label_orders(groups, loaded.classes, chances.shape[1])
+        labelled = [(row, item.group) for row, item in zip(chances, items, strict=True) if item.group in orders[0]]
         if len(labelled) >= 4:
-            losses = np.array(labelled) / np.log(chances.shape[1])
+            lowest = min(([-row[order[group]] for row, group in labelled] for order in orders), key=sum)
+            losses = np.array(lowest) / np.log(chances.shape[1])
     return Fit(losses, np.array(distances))
 
 
@@ -69,8 +70,7 @@ def _clearly_best(fits: Sequence[Fit], norms: slice) -> tuple[int, str] | None:
         ours, theirs = fits[best].losses, fits[other].losses
         if ours is None or theirs is None:
             return ours is not None
-        gain = theirs - ours
-        return bool(gain.mean() > max(2 * gain.std(ddof=1) / len(gain) ** 0.5, 0.02))
+        return is_clearly_lower(ours, theirs)
 
     if min(losses) < 0.8 and (best := winner(losses, lower_loss)) is not None:
         return best, "lowest loss on the labelled images"

@@ -14,6 +14,12 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
     return values
 
 
+def is_clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    """On the same images, by twice the standard error."""
+    gain = others - losses
+    return bool(gain.mean() > max(2 * gain.std(ddof=1) / len(gain) ** 0.5, 0.02))
+
+
 def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean([correct[labels == label].mean() for label in np.unique(labels[labels >= 0])]))
 

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from attnscope.engine import guard, ranks
+from attnscope.engine import guard, labelling, ranks
 from attnscope.engine import methods as known_methods
 from attnscope.engine.job import Job
 from attnscope.engine.runner import Engine
 from attnscope.errors import InputError, first_line, some
-from attnscope.images.labels import label_indices
 from attnscope.images.preprocess import Preprocess
 from attnscope.loading.loaded import Request, describe
 from attnscope.progress import console
@@ -178,14 +177,12 @@ class Recorder:
         return logged
 
     def _job(self, engine: Engine) -> Job:
-        """Data sets bring their own class numbers. Folders are numbered as ImageFolder would."""
-        outputs, probes = max(engine.plan.classes, 2), self._probes.values()
-        declared = list(self._info.get("classes") or next(iter(probes)).source.classes)
+        """Data sets bring their own class numbers. Those of folders are matched as in a capture."""
+        probes = list(self._probes.values())
         is_numbered = any(item.label >= 0 for chosen in probes for item in chosen.items)
-        names = [name for chosen in probes for name in chosen.counts]
-        labels = {} if is_numbered else label_indices(names, declared, outputs)
-        classes = declared or sorted(labels, key=labels.__getitem__)
-        return Job(engine, classes if len(classes) == outputs else [], labels)
+        names = [] if is_numbered else [name for chosen in probes for name in chosen.counts]
+        declared = self._info.get("classes") or probes[0].source.classes
+        return Job(engine, *labelling.match(engine, probes[-1].source, names, declared))
 
     def close(self, finished: bool = True, **facts: Any) -> None:
         run, self._writer = self._writer, None
