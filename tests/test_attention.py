@@ -219,13 +219,11 @@ SMALL |= {"intermediate_size": 16, "initializer_range": 0.3}
     ],
 )
 def test_transformers_models_give_their_own_eager_attention(kind, config, prefix):
-    model, images = (
-        getattr(transformers, kind)(getattr(transformers, config)(**SMALL)).eval(),
-        torch.randn(2, 3, 32, 32),
-    )
-    found = attnscope.capture(model, images, full_attention=True)
-    model.set_attn_implementation("eager")
-    expected = model(images, output_attentions=True).attentions
+    settings = (getattr(transformers, config)(**SMALL, **how) for how in ({}, {"attn_implementation": "eager"}))
+    model, eager = (getattr(transformers, kind)(chosen).eval() for chosen in settings)
+    eager.load_state_dict(model.state_dict())
+    found = attnscope.capture(model, images := torch.randn(2, 3, 32, 32), full_attention=True)
+    expected = eager(images, output_attentions=True).attentions
     for (name, layer), matrix in zip(list(found.layers.items())[:2], expected, strict=True):
         close(layer.attention, matrix)
         assert found.info["layers"][name]["key_prefix"] == prefix
