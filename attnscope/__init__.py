@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from attnscope.training.loop import train
     from attnscope.training.recorder import Recorder
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 __all__ = [
     "AttnscopeError", "Capture", "Diagnosis", "Finding", "InputError", "Layer", "ModelError", "Preprocess",
     "Recorder", "Run", "RunError", "capture", "capture_run", "compare", "diagnose", "load_model", "open_run",

@@ -22,12 +22,12 @@ Waiting = Callable[[], Arrays]
 MAX_ATTENTION_BYTES = 1 << 30
 
 
-def _batch_size(device: torch.device, has_attention: bool, shape: tuple[int, ...]) -> int:
+def _batch_size(device: torch.device, has_attention: bool, is_low: bool, shape: tuple[int, ...]) -> int:
     if device.type == "cpu":  # It is fastest while activations stay in its cache, and a CNN's first ones are large.
         usual = 8 if has_attention else 4
-    else:  # A batch should outlast the time that Python takes to queue it, which a CNN on a large card barely does.
+    else:  # A batch should outlast the time that Python takes to queue it, and large cards are quick.
         is_large = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory > 32 << 30
-        usual = 512 if is_large and not has_attention else 128
+        usual = 128 if not is_large else (256 if is_low else 128) if has_attention else 512
     return min(max(usual * 224 * 224 // (shape[1] * shape[2]), 1), max(usual, 128))
 
 
@@ -50,7 +50,7 @@ class Engine:
         self.methods, notes = methods.choose(self.plan, asked)
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
-        self.batch_size = batch_size or _batch_size(self.device, bool(self.plan.sites), shape)
+        self.batch_size = batch_size or _batch_size(self.device, bool(self.plan.sites), precision != "float32", shape)
         self._weights = self.plan.weights(self.device)
         self._fast: AbstractContextManager[object] = nullcontext()
         if self.bytes_per_image() > MAX_ATTENTION_BYTES:
