@@ -23,7 +23,7 @@ ROWS = {
     "images": ("Held-out images", "{:,}"),
     "balanced_accuracy": ("Balanced accuracy", "{:.1%}"),
     "average_precision": ("Macro average precision", "{:.3f}"),
-    "best_step": ("Best epoch", "{}"),
+    "best_step": ("Scored at step", "{}"),
     "verdict": ("Verdict at the end", "{}"),
     "gap": ("Gap at the end", "{:+.1%}"),
     "map": ("Map", "{}"),

@@ -89,9 +89,8 @@ def triangle(points: list[Spec], picked: Callable[[Spec], None]) -> None:
     }
     corners = [{"name": name, "x": x, "y": y} for name, (x, y) in series.CORNERS.items()]
     labels = [corner | {"y": corner["y"] + (0.04 if corner["y"] else -0.045)} for corner in corners]
-    colour = {
-        "color": _number("depth", scale={"scheme": "viridis"}, title="Layer", legend={"format": "d", "tickMinStep": 1})
-    }
+    visible = {"scheme": {"name": "viridis", "extent": [0.2, 0.9]}}  # on both themes
+    colour = {"color": _number("depth", scale=visible, title="Layer", legend={"format": "d", "tickMinStep": 1})}
     last = [point for point in points if point["step"] == points[-1]["step"]]
     details = [
         {"field": "layer"},
@@ -127,7 +126,7 @@ def triangle(points: list[Spec], picked: Callable[[Spec], None]) -> None:
             "encoding": place | colour | {"tooltip": details},
         },
     ]
-    clickable(layers, ["layer", "head"], "triangle", picked, width=520, height=400)
+    clickable(layers, ["layer", "head"], "triangle", picked, width=440, height=360)
 
 
 def patches(image: str, size: tuple[int, int], grid: list[int], current: int, picked: Callable[[Spec], None]) -> None:
