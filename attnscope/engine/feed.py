@@ -22,8 +22,8 @@ from attnscope.images.preprocess import Preprocess
 
 Attempts = dict[int, Item | InputError]
 Read = tuple[Attempts, Tensor]
-CHUNK = 32
-"""The fewest images that are read at a time, so that decoding keeps every core busy."""
+CHUNK, CHUNK_BYTES = 32, 1 << 26
+"""Images are read this many at a time, so that decoding keeps every core busy, unless they are large."""
 PICTURES_PER_TASK = 64
 WORKERS_FROM_FILES, FILES_PER_WORKER = 512, 64
 
@@ -137,16 +137,18 @@ def chunks(
     groups: Sequence[Sequence[int]],
     shape: tuple[int, ...],
     device: torch.device,
-    size: Callable[[], int] = lambda: CHUNK,
+    size: Callable[[], int] = lambda: 1,
 ) -> Iterator[Chunk]:
     """Each group of positions in turn, about `size()` at a time. Files are decoded in parallel."""
     is_many = source.is_files and sum(map(len, groups)) >= WORKERS_FROM_FILES
-    settings = workers.loader_settings(device, FILES_PER_WORKER * 4 * math.prod(shape)) if is_many else {}
+    image_bytes = 4 * math.prod(shape)
+    least, per_worker = (min(count, max(CHUNK_BYTES // image_bytes, 1)) for count in (CHUNK, FILES_PER_WORKER))
+    settings = workers.loader_settings(device, per_worker * image_bytes) if is_many else {}
 
     def parts() -> Iterator[Sequence[int]]:
         for rest in groups:
             while rest:
-                count = FILES_PER_WORKER if settings else max(size(), CHUNK)
+                count = per_worker if settings else max(size(), least)
                 yield rest[:count]
                 rest = rest[count:]
 
