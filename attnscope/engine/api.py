@@ -169,10 +169,14 @@ def capture_run(
         ][rank::world]
         total = sum(len(indices) for *_, indices in work) + sum(job.extra_passes(s.count) for s in splits.values())
         job.tick = undo.enter_context(bars.counting("Capturing", total, chosen.progress and rank == 0))
-        job.tick(sum(len(indices) for split, number, indices in work if shards.has(0, split, number)))
-        for split, part in splits.items():
-            left = {number: indices for of, number, indices in work if of == split and not shards.has(0, of, number)}
-            for number, shard in zip(left, job.shards(part, list(left.values())), strict=True):
+        left: dict[str, dict[int, range]] = {split: {} for split in splits}
+        for split, number, indices in work:
+            if shards.has(0, split, number):
+                job.tick(len(indices))
+            else:
+                left[split][number] = indices
+        for split, ranges in left.items():
+            for number, shard in zip(ranges, job.shards(splits[split], list(ranges.values())), strict=True):
                 shards.write(0, split, number, *shard)
         if world > 1:
             processes.gathered()

@@ -33,7 +33,7 @@ def suits(model: nn.Module, device: torch.device, images: int) -> bool:
     return device.type == "cpu" and images >= 24 and is_large and torch.backends.mkldnn.is_available()
 
 
-def _last(*weights: Tensor | None) -> bool:
+def _are_fixed(*weights: Tensor | None) -> bool:
     """Whether these are the same in every pass, where a model might also compute them."""
     return all(isinstance(weight, nn.Parameter | None) for weight in weights)
 
@@ -160,7 +160,7 @@ class Fast(TorchFunctionMode):
 
     def _convolve(self, values: Tensor, weight: Tensor, bias: Any, *geometry: Any) -> Tensor:
         stride, padding, dilation, groups = geometry
-        if values.requires_grad or isinstance(padding, str) or not _last(weight, bias):
+        if values.requires_grad or isinstance(padding, str) or not _are_fixed(weight, bias):
             return torch.conv2d(values.contiguous(memory_format=torch.channels_last), weight, bias, *geometry)
         key = (weight, bias, _pair(stride), _pair(padding), _pair(dilation), groups)
         if key not in self._filters:
@@ -182,6 +182,6 @@ class Fast(TorchFunctionMode):
             args[0].data = self._owed.pop(args[0]).pay(relu=True)
             return args[0]
         elif func is F.batch_norm and (owed := self._owed.get(args[0])) and owed.residual is None:
-            is_fixed = not kwargs["training"] and _last(kwargs["weight"], kwargs["bias"])
+            is_fixed = not kwargs["training"] and _are_fixed(kwargs["weight"], kwargs["bias"])
             return self._owe(replace(owed, filter=owed.filter.folded(args[1], args[2], kwargs))) if is_fixed else None
         return None

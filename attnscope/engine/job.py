@@ -45,10 +45,6 @@ class Job:
                 raise InputError(f"There is no class '{self.target}'. Give a number, or one of {some(list(names))}.")
             self.target = names[key] if (key := self.target.casefold()) in names else int(key)
 
-    @property
-    def outputs(self) -> int:
-        return max(self.engine.plan.classes, 2)
-
     def info(self) -> dict[str, Any]:
         engine = self.engine
         return {
@@ -76,7 +72,7 @@ class Job:
 
     def _label(self, item: Item) -> int:
         label = self.labels.get(item.group, -1 if self.labels else item.label)
-        return label if label < self.outputs else -1
+        return label if label < self.engine.plan.outputs else -1
 
     def _targets(self, source: Source, items: dict[int, Item]) -> Tensor | None:
         if self.target is None:
@@ -89,8 +85,8 @@ class Job:
         given = torch.as_tensor(self.target).cpu().long()
         if given.ndim and given.shape != (source.count,):
             raise InputError(f"There are {source.count} images and {given.numel()} targets.")
-        if given.min() < 0 or given.max() >= self.outputs:
-            raise InputError(f"A target must be a class from 0 to {self.outputs - 1}.")
+        if given.min() < 0 or given.max() >= self.engine.plan.outputs:
+            raise InputError(f"A target must be a class from 0 to {self.engine.plan.outputs - 1}.")
         return given.expand(source.count)[list(items)]
 
     def _started(self, source: Source, shards: Sequence[range]) -> Iterator[tuple[feed.Chunk, Waiting]]:

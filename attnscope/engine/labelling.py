@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from attnscope.engine.runner import Engine
-from attnscope.engine.sources import Item, Source
-from attnscope.images import sampling
+from attnscope.engine.sources import Source
 from attnscope.images.labels import label_orders
 from attnscope.metrics.outputs import is_clearly_lower, log_probabilities
 
@@ -15,8 +14,7 @@ IMAGES = 64
 
 
 def _learned(engine: Engine, source: Source, usual: dict[str, int], other: dict[str, int]) -> dict[str, int]:
-    rows = sampling.balanced(source.groups() or [""] * source.count, IMAGES)
-    items = [item for item in map(source.attempt, rows) if isinstance(item, Item) and item.group in usual]
+    items = [item for item in source.balanced(IMAGES) if item.group in usual]
     if len(items) < 2:
         return usual
     logits = engine.start(torch.stack([item.values for item in items]), names=(), layers=False)()["logits"]
@@ -29,7 +27,7 @@ def match(
     engine: Engine, source: Source, groups: Sequence[str], declared: Sequence[str]
 ) -> tuple[list[str], dict[str, int]]:
     """The outputs' names, where all are known, and the output of each of `groups` that can be placed."""
-    outputs = max(engine.plan.classes, 2)
+    outputs = engine.plan.outputs
     classes = list(declared) if len(declared) == outputs else []
     if engine.plan.logits is None:
         return classes, {}

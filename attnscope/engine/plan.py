@@ -63,6 +63,11 @@ class Plan:
     def layers(self) -> dict[str, Layout]:
         return {site.name: site.layout for site in self.sites if site.layout}
 
+    @property
+    def outputs(self) -> int:
+        """How many classes the logits tell apart. One logit stands for two."""
+        return max(self.classes, 2)
+
     def weights(self, device: torch.device) -> list[Weights | None]:
         """For each site. Sites with one layout share theirs."""
         for layout in self.layers.values():

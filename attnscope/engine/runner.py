@@ -25,9 +25,12 @@ MAX_ATTENTION_BYTES = 1 << 30
 def _batch_size(device: torch.device, has_attention: bool, is_low: bool, shape: tuple[int, ...]) -> int:
     if device.type == "cpu":  # It is fastest while activations stay in its cache, and a CNN's first ones are large.
         usual = 8 if has_attention else 4
-    else:  # A batch should outlast the time that Python takes to queue it, and large cards are quick.
-        is_large = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory > 32 << 30
-        usual = 128 if not is_large else (256 if is_low else 128) if has_attention else 512
+    elif device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory > 32 << 30:
+        # A batch should outlast the time that Python takes to queue it, and large cards are quick.
+        with_attention = 256 if is_low else 128
+        usual = with_attention if has_attention else 512
+    else:
+        usual = 128
     return min(max(usual * 224 * 224 // (shape[1] * shape[2]), 1), max(usual, 128))
 
 

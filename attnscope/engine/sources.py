@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 from attnscope.errors import InputError
-from attnscope.images import decode, listing, pictures, similarity
+from attnscope.images import decode, listing, pictures, sampling, similarity
 from attnscope.images.listing import Entry
 from attnscope.images.preprocess import Preprocess
 
@@ -123,6 +123,11 @@ class Source:
             if isinstance(item := self.attempt(index), Item):
                 return item
         raise InputError(f"No image can be used. {self.name(0)}: {self.attempt(0)}.")
+
+    def balanced(self, count: int) -> list[Item]:
+        """Those that can be used among `count` images, taken from each class in turn."""
+        rows = sampling.balanced(self.groups() or [""] * self.count, count)
+        return [item for item in map(self.attempt, rows) if isinstance(item, Item)]
 
     def levels(self) -> tuple[float, float] | None:
         samples = map(self.sample, range(self.count)) if self.is_thread_safe and self.tensor is None else ()

@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from attnscope.engine import guard, outputs
-from attnscope.engine.sources import Item, Source
-from attnscope.images import sampling
+from attnscope.engine.sources import Source
 from attnscope.images.labels import label_orders
 from attnscope.loading.loaded import Loaded
 from attnscope.metrics.outputs import is_clearly_lower, log_probabilities
@@ -26,9 +25,7 @@ class Fit(NamedTuple):
 
 
 def _measure(loaded: Loaded, images: Source, count: int) -> Fit:
-    groups = images.groups() or [""] * images.count
-    attempts = map(images.using(loaded.preprocess).attempt, sampling.balanced(groups, count))
-    items = [item for item in attempts if isinstance(item, Item)]
+    items = images.using(loaded.preprocess).balanced(count)
     distances = []
 
     def compare(norm: Any, inputs: Any) -> None:
@@ -48,7 +45,7 @@ def _measure(loaded: Loaded, images: Source, count: int) -> Fit:
     losses = None
     if logits.ndim == 2:
         chances = log_probabilities(logits.float().numpy())
-        orders = label_orders(groups, loaded.classes, chances.shape[1])
+        orders = label_orders(images.groups(), loaded.classes, chances.shape[1])
         labelled = [(row, item.group) for row, item in zip(chances, items, strict=True) if item.group in orders[0]]
         if len(labelled) >= 4:
             lowest = min(([-row[order[group]] for row, group in labelled] for order in orders), key=sum)

@@ -61,14 +61,14 @@ class Loaded:
         return loaded.changed("", levels=loaded.preprocess.levels or request.levels)
 
 
-def _built_for(model: nn.Module) -> Any:
+def built_for(model: nn.Module) -> Any:
     return getattr(getattr(model, "patch_embed", None), "img_size", None)
 
 
 def published(model: nn.Module) -> Preprocess | None:
     """The preprocessing that a timm or transformers model carries, at the size that it was built for."""
     if config := getattr(model, "pretrained_cfg", None):
-        size = _built_for(model) or config["input_size"][1:]
+        size = built_for(model) or config["input_size"][1:]
         crop, squash = config.get("crop_pct") or 0.875, config.get("crop_mode") == "squash"
         mean, std = tuple(config["mean"]), tuple(config["std"])
         return Preprocess((size[0], size[1]), mean, std, crop, config["interpolation"], squash)
@@ -81,7 +81,7 @@ def published(model: nn.Module) -> Preprocess | None:
 
 def with_defaults(model: nn.Module, name: str, known: Preprocess | None) -> Loaded:
     source = "published for the architecture" if known else "ImageNet's, for want of anything better"
-    size, side = _built_for(model), getattr(model, "image_size", 224)
+    size, side = built_for(model), getattr(model, "image_size", 224)
     preprocess = known or Preprocess(
         size if isinstance(size, tuple) else (side, side) if isinstance(side, int) else (224, 224)
     )

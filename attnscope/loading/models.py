@@ -14,7 +14,7 @@ from attnscope.engine import guard
 from attnscope.errors import InputError, ModelError, first_line, some
 from attnscope.images.preprocess import Preprocess
 from attnscope.loading import architectures, contents, files, fitting, hub, recognise
-from attnscope.loading.loaded import Loaded, Request, describe
+from attnscope.loading.loaded import Loaded, Request, built_for, describe
 from attnscope.records import AS_GIVEN, AS_STATED
 
 SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl")
@@ -32,8 +32,7 @@ def _own(content: dict[str, Any]) -> Loaded:
         raise ModelError(f"Its description of itself is damaged: {first_line(error)}") from error
     architectures.require_known(name)
     model = fitting.assemble(name, weights, {key: arguments[key] for key in arguments.keys() & files.ARGUMENTS})
-    source = AS_STATED
-    return Loaded(model, name, preprocess, classes, dict.fromkeys(("architecture", "size", "normalisation"), source))
+    return Loaded(model, name, preprocess, classes, dict.fromkeys(("architecture", "size", "normalisation"), AS_STATED))
 
 
 def _choose_weights(sets: dict[str, contents.Weights], request: Request, stated: str | None) -> tuple[str, Loaded]:
@@ -107,7 +106,7 @@ def _pretrained(name: str, request: Request) -> Loaded:
             model = torchvision.models.get_model(name.removeprefix(architectures.TORCHVISION), weights=weights)
             return replace(architectures.described(model.eval(), name), classes=weights.meta["categories"])
         model = timm.create_model(name, pretrained=True).eval()
-        if request.size and getattr(getattr(model, "patch_embed", None), "img_size", None):
+        if request.size and built_for(model):
             model = timm.create_model(name, pretrained=True, img_size=request.size).eval()
     except Exception as error:
         raise ModelError(f"The weights of {name} cannot be fetched or loaded: {first_line(error)}") from error

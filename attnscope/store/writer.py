@@ -1,11 +1,11 @@
 """The one way that anything is written to a run."""
 
 import hashlib
+import itertools
 import json
 import math
 import os
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,10 @@ LOGGED_HEAD_METRICS = ("scatter", "collapse")
 
 def _number(value: Any) -> float | None:
     return float(f"{value:.6g}") if math.isfinite(value) else None
+
+
+def _row_shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape[1:] for name, array in arrays.items()}
 
 
 def identity(*facts: object) -> str:
@@ -48,21 +52,19 @@ class Shards:
     def has(self, step: int, split: str, shard: int) -> bool:
         return self.folder.shard(step, split, shard).exists()
 
-    def write(self, step: int, split: str, shard: int, arrays: Arrays, skipped: dict[str, str]) -> dict[str, Any]:
-        """Returns the list of contents of a split that has only this shard."""
+    def write(self, step: int, split: str, shard: int, arrays: Arrays, skipped: dict[str, str]) -> None:
         shared = self.folder.shard(None, split, shard)
         if not shared.exists():
             files.write(shared, {k: np.asarray(v) for k, v in arrays.items() if k in IMAGE_ARRAYS}, {"info": self.info})
-        about = {
-            "info": self.info,
-            "count": len(arrays.get("labels", ())),
-            "shapes": {name: array.shape[1:] for name, array in arrays.items()},
-            "skipped": skipped,
-        }
+        count = len(arrays.get("labels", ()))
+        about = {"info": self.info, "count": count, "shapes": _row_shapes(arrays), "skipped": skipped}
         own = {name: array for name, array in arrays.items() if name not in IMAGE_ARRAYS}
         files.write(self.folder.shard(step, split, shard), own, about)
-        means = self._listed(lambda name: finite_mean(arrays[name], 0)) if arrays else {}
-        return {"counts": [about["count"]], "shapes": about["shapes"], "skipped": skipped, "head_means": means}
+
+    def contents(self, arrays: Arrays, skipped: dict[str, str]) -> dict[str, Any]:
+        """The list of contents of a split that is one shard, and still in memory."""
+        counts, means = [len(arrays["labels"])], self._listed(lambda name: finite_mean(arrays[name], 0))
+        return {"counts": counts, "shapes": _row_shapes(arrays), "skipped": skipped, "head_means": means}
 
     def _listed(self, mean: Callable[[str], np.ndarray]) -> dict[str, Any]:
         """Every head's mean, by metric and layer."""
@@ -143,7 +145,7 @@ class Writer:
         outdated = [later for later in self.folder.steps() if later >= step]
         if not outdated:
             return None
-        place = next(p for n in count(1) if not (p := self.folder.path / "earlier" / str(n)).exists())
+        place = next(p for n in itertools.count(1) if not (p := self.folder.path / "earlier" / str(n)).exists())
         if self.folder.log.exists():
             files.replace(place / self.folder.log.name, lambda out: out.write(self.folder.log.read_bytes()))
         for later in reversed(outdated):

@@ -87,11 +87,11 @@ def choose(images: Any, held_out: Any, count: int, preprocess: Preprocess, masks
     chunks = feed.chunks(source, [indices], tuple(source.first().values.shape), torch.device("cpu"))
     attempts = {position: attempt for chunk in chunks for position, attempt in chunk.finish().items()}
     skipped = {source.name(n): str(item) for n, item in attempts.items() if isinstance(item, InputError)}
-    usable = (item for item in attempts.values() if isinstance(item, Item))
-    items = [x._replace(values=x.values.to("cpu", copy=True).float(), picture=pictures.jpeg(x.picture)) for x in usable]
+    items = [item for item in attempts.values() if isinstance(item, Item)]
     if not items:
         raise InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in skipped.items()], 1)}.")
     items = [items[n] for n in sampling.balanced([item.group for item in items], count)]
+    items = [x._replace(values=x.values.to("cpu", copy=True).float(), picture=pictures.jpeg(x.picture)) for x in items]
     fixed = Source(
         len(items), items.__getitem__, has_masks=source.has_masks, classes=source.classes, is_thread_safe=False
     )

@@ -170,7 +170,8 @@ class Recorder:
             small = {
                 k: v.astype(np.float16) if k.startswith("layers/") and v.ndim == 4 else v for k, v in arrays.items()
             }
-            contents = shards.write(step, split, 0, small, self._probes[split].skipped)
+            shards.write(step, split, 0, small, skipped := self._probes[split].skipped)
+            contents = shards.contents(small, skipped)
             finished[split] = Capture(arrays | whole, job.classes, shards.info | {"split": split}), contents
         logged = run.commit(step, finished, numbers)
         watch.update(step, logged, {split: capture for split, (capture, _) in finished.items()})

@@ -32,9 +32,8 @@ def _others(view: View) -> list[str]:
 
 def _images(captures: dict[str, Capture], kept: np.ndarray) -> None:
     first = next(iter(captures.values()))
-    listed = {name: capture.image_keys() for name, capture in captures.items()}
-    keys = next(iter(listed.values()))
-    places = {name: {key: row for row, key in enumerate(own)} for name, own in listed.items()}
+    keys = first.image_keys()
+    places = {name: {key: row for row, key in enumerate(c.image_keys())} for name, c in captures.items()}
     shared = np.flatnonzero(kept & [all(key in place for place in places.values()) for key in keys])
     if not len(shared):
         st.info("These runs have no such image in common.")
