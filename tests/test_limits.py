@@ -124,6 +124,13 @@ def repeating_itself(path):
     torch.save(nested, path)
 
 
+def sharing_its_layers(path):
+    model = torch.nn.Linear(2, 2)
+    for _ in range(6):
+        model = torch.nn.ModuleList([model] * 50)
+    torch.save(model, path)
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
@@ -135,6 +142,7 @@ def repeating_itself(path):
         (changed(lambda content: content["arguments"].update(num_classes=10**9)), "other shapes"),
         (changed(lambda content: content["preprocess"].update(size=[10**5, 10**5])), "input size"),
         (repeating_itself, "no model weights"),
+        (sharing_its_layers, "limit of 100,000 modules"),
     ],
 )
 def test_a_spoilt_checkpoint_is_named(spoil, cause):

@@ -2,32 +2,39 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from itertools import count
 from typing import Any
 
 from torch import Tensor
 
+from attnscope.errors import ModelError
 from attnscope.loading.files import Inert, repeats
 
 Weights = dict[str, Tensor]
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_forward_module)\.")
 TRAINING_ONLY = re.compile(r"decoder_\w+|mask_token$|n_averaged$")
 SETTINGS = ("args", "hyper_parameters", "hparams", "config", "cfg")
+MAX_MODULES = 100_000
 
 
-def _module_weights(module: Any, depth: int = 0) -> Weights:
-    """The state dict of a module that was pickled whole."""
+def _module_weights(module: Any, visits: Iterator[int], depth: int = 0) -> Weights:
+    """The state dict of a module that was pickled whole. A shared layer is listed under each of its names."""
+    if next(visits) > MAX_MODULES:
+        raise ModelError(f"It is past the limit of {MAX_MODULES:,} modules.")
     state = module.state if isinstance(module, Inert) and isinstance(module.state, dict) and depth < 20 else {}
     own = {**state.get("_parameters", {}), **state.get("_buffers", {})}
     passing = state.get("_non_persistent_buffers_set", ())
     found = {name: value for name, value in own.items() if value is not None and name not in passing}
     for name, child in state.get("_modules", {}).items():
-        found |= {f"{name}.{key}": value for key, value in _module_weights(child, depth + 1).items()}
+        found |= {f"{name}.{key}": value for key, value in _module_weights(child, visits, depth + 1).items()}
     return found
 
 
-def _sets(content: Any, is_repeat: Callable[[Any], bool], path: str = "") -> Iterator[tuple[str, Weights]]:
+def _sets(
+    content: Any, is_repeat: Callable[[Any], bool], visits: Iterator[int], path: str = ""
+) -> Iterator[tuple[str, Weights]]:
     is_new = not is_repeat(content)
-    content = _module_weights(content) if isinstance(content, Inert) else content
+    content = _module_weights(content, visits) if isinstance(content, Inert) else content
     if not isinstance(content, Mapping) or path.count(".") > 3:
         return
     tensors = {WRAPPERS.sub("", k): v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)}
@@ -35,14 +42,14 @@ def _sets(content: Any, is_repeat: Callable[[Any], bool], path: str = "") -> Ite
         yield path, tensors
     for key, value in content.items() if is_new else ():
         if isinstance(key, str) and not key.startswith(("optim", "training")) and not isinstance(value, Tensor):
-            yield from _sets(value, is_repeat, f"{path}{key}.")
+            yield from _sets(value, is_repeat, visits, f"{path}{key}.")
 
 
 def weight_sets(content: Any) -> dict[str, Weights]:
     """Every part that might be a model, by its path. Plain weights come before averaged ones, a teacher before
     its student, and a whole before its parts."""
     found = {}
-    for path, weights in _sets(content, repeats()):
+    for path, weights in _sets(content, repeats(), count(1)):
         prefixes = {"".join(f"{part}." for part in key.split(".")[:-1][:n]) for key in weights for n in range(4)}
         for prefix in sorted(prefixes, key=lambda prefix: (prefix.count("."), prefix)):
             part = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
