@@ -3,44 +3,58 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from attnscope.errors import AttnscopeError, InputError, ModelError, RunError
+from attnscope import random_state, version
+from attnscope.errors import AttnscopeError, DamageWarning, InputError, ModelError, RunError
 
 if TYPE_CHECKING:
     from attnscope.comparison import compare
     from attnscope.diagnosis import diagnose
-    from attnscope.engine.api import capture, capture_run
-    from attnscope.images.preprocess import Preprocess
-    from attnscope.loading.models import load_model
-    from attnscope.records import Capture, Diagnosis, Finding, Layer
+    from attnscope.models.loading import load_model
+    from attnscope.schema.capture import Capture, Layer
+    from attnscope.schema.findings import Diagnosis, Finding
+    from attnscope.schema.manifest import Manifest, Region, Sample
+    from attnscope.schema.predictions import Predictions
+    from attnscope.schema.preprocess import Preprocess
+    from attnscope.schema.run_info import RunInfo
+    from attnscope.schema.train_config import TrainConfig
     from attnscope.store.reader import Run, open_run
+    from attnscope.tasks import Task
     from attnscope.training.loop import train
-    from attnscope.training.recorder import Recorder
+    from attnscope.workflows.capture import capture, capture_run
+    from attnscope.workflows.recorder import Recorder
 
-__version__ = "0.1.1"
+__version__ = version.VERSION
 __all__ = [
-    "AttnscopeError", "Capture", "Diagnosis", "Finding", "InputError", "Layer", "ModelError", "Preprocess",
-    "Recorder", "Run", "RunError", "capture", "capture_run", "compare", "diagnose", "load_model", "open_run",
-    "train",
+    "AttnscopeError", "Capture", "DamageWarning", "Diagnosis", "Finding", "InputError", "Layer", "Manifest",
+    "ModelError", "Predictions", "Preprocess", "Recorder", "Region", "Run", "RunError", "RunInfo", "Sample", "Task",
+    "TrainConfig", "capture", "capture_run", "compare", "diagnose", "load_model", "open_run", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that reading a run never waits for torch.
 _HOMES = {
     "comparison": ("compare",),
     "diagnosis": ("diagnose",),
-    "engine.api": ("capture", "capture_run"),
-    "images.preprocess": ("Preprocess",),
-    "loading.models": ("load_model",),
-    "records": ("Capture", "Diagnosis", "Finding", "Layer"),
+    "models.loading": ("load_model",),
+    "schema.capture": ("Capture", "Layer"),
+    "schema.findings": ("Diagnosis", "Finding"),
+    "schema.manifest": ("Manifest", "Region", "Sample"),
+    "schema.predictions": ("Predictions",),
+    "schema.preprocess": ("Preprocess",),
+    "schema.run_info": ("RunInfo",),
+    "schema.train_config": ("TrainConfig",),
     "store.reader": ("Run", "open_run"),
+    "tasks": ("Task",),
     "training.loop": ("train",),
-    "training.recorder": ("Recorder",),
+    "workflows.capture": ("capture", "capture_run"),
+    "workflows.recorder": ("Recorder",),
 }
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"attnscope.{home}"), name)
+            with random_state.preserved():
+                return getattr(import_module(f"attnscope.{home}"), name)
     raise AttributeError(f"module 'attnscope' has no attribute '{name}'")
 
 

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attnscope.diagnosis import verdict
+from attnscope import random_state
+from attnscope.data import matching
+from attnscope.diagnosis import verdict, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import InputError
-from attnscope.metrics import outputs
-from attnscope.metrics.intervals import difference, mean_interval
-from attnscope.records import file_key
-from attnscope.store import files
+from attnscope.intervals import difference, mean_interval
+from attnscope.metrics.classification import macro_average_precision
+from attnscope.schema.capture import Capture
+from attnscope.schema.predictions import Predictions
+from attnscope.store.log import Ending
 from attnscope.store.reader import Run, open_run
 
 ROWS = {
@@ -40,6 +43,8 @@ ROWS = {
 
 @dataclass(frozen=True)
 class Comparison:
+    """Some runs in one table, with a remark on each pair."""
+
     table: pd.DataFrame
     """One row for each run, in numbers."""
     remarks: list[str]
@@ -62,66 +67,85 @@ class Comparison:
         return self.readable().to_html() + pd.DataFrame(self.remarks).to_html(header=False, index=False)
 
 
-def _scored(run: Run, evidence: Evidence) -> tuple[int | None, np.ndarray | None, np.ndarray, list[Any]]:
-    """The best step, and its logits, labels and image names: on all held-out images if the run has them."""
-    if run.folder.held_out.exists():
-        with files.read(run.folder.held_out) as file:
-            logits, labels, names = (file.dataset(name)[:] for name in ("logits", "labels", "files"))
-            return file.about()["step"], logits, labels, [file_key(os.fsdecode(name)) for name in names]
-    best = verdict.best_step(evidence)
-    capture = run.load(best)
-    names = capture.image_keys()
-    return best, None if capture.logits is None else np.asarray(capture.logits), capture.labels, names
+@dataclass(frozen=True)
+class _Scored:
+    """A run at its best step."""
+
+    run: Run
+    row: dict[str, Any]
+    capture: Capture
+    predictions: Predictions | None
 
 
-def _row(run: Run) -> tuple[dict[str, Any], dict[Any, bool]]:
-    evidence = Evidence.of(run)
-    judged, (best, logits, labels, names) = verdict.judge(evidence), _scored(run, evidence)
-    facts: dict[str, Any] = next((line for line in reversed(run.lines()) if line.get("event") == "finished"), {})
-    method, checkpoint = next(iter(evidence.main.maps), None), run.path / "best.pt"
-    row = {"model": run.info["model"], "best_step": best, "verdict": judged.verdict, "gap": judged.gap, "map": method}
+def _best_predictions(run: Run, evidence: Evidence) -> tuple[int | None, Predictions | None]:
+    if checkpoint := run.checkpoint_predictions():
+        return checkpoint
+    if (best := evidence.best_step()) in run.steps:
+        with run.noting_damage():
+            return best, run.predictions(best)
+    return evidence.main.step if len(evidence.steps) > 1 else None, evidence.predictions.get(evidence.split)
+
+
+def _scored(run: Run) -> _Scored:
+    evidence, ending = whole_evidence(run), run.ending or Ending()
+    judged, (best, predictions) = verdict.judge(evidence), _best_predictions(run, evidence)
+    method, checkpoint = evidence.main.primary_method, run.folder.best_checkpoint
+    row = {"model": run.info.model, "best_step": best, "verdict": judged.verdict, "gap": judged.gap, "map": method}
     row |= {f"{kind}_stability": evidence.curve(f"{method}.{kind}_stability")[-1] for kind in ("view", "neighbour")}
     row |= {
-        "parameters": evidence.info["parameters"],
-        "checkpoint_mb": checkpoint.stat().st_size / 1e6 if checkpoint.exists() else None,
-        "seconds": facts.get("seconds"),
-        "peak_mb": facts["peak_bytes"] / 1e6 if facts.get("peak_bytes") else None,
-        "latency_ms": facts.get("latency_ms"),
+        "parameters": evidence.info.parameters,
+        "checkpoint_mb": checkpoint.stat().st_size / 1e6 if run.info.train_config and checkpoint.exists() else None,
+        "seconds": ending.seconds,
+        "peak_mb": ending.peak_bytes / 1e6 if ending.peak_bytes else None,
+        "latency_ms": ending.latency_ms,
     }
-    if logits is None or not (known := labels >= 0).any():
-        return row, {}
-    chances, labels = np.nan_to_num(outputs.log_probabilities(logits[known]), nan=-1e9), labels[known]
-    correct = chances.argmax(1) == labels
-    accuracy = mean_interval(correct)
+    if predictions is None or not (known := predictions.counted).any():
+        return _Scored(run, row, evidence.main, None)
+    accuracy = mean_interval(predictions.metrics["correct"][known])
     row |= dict(zip(("accuracy", "accuracy_low", "accuracy_high", "images"), accuracy, strict=True))
-    row["balanced_accuracy"] = outputs.balanced_accuracy(correct, labels)
-    row["average_precision"] = outputs.macro_average_precision(chances, labels)
-    return row, dict(zip((name for name, kept in zip(names, known, strict=True) if kept), correct, strict=True))
+    row["balanced_accuracy"] = predictions.score().mean
+    with run.noting_damage():
+        chances = np.nan_to_num(predictions.task.strength(np.asarray(predictions.logits)[known]))
+        row["average_precision"] = macro_average_precision(chances, predictions.labels[known])
+    return _Scored(run, row, evidence.main, predictions)
 
 
-def _remark(first: str, second: str, results: dict[str, dict[Any, bool]]) -> str:
-    ours, theirs = results[first], results[second]
-    if ours.keys() == theirs.keys():
+def _remark(names: tuple[str, str], first: _Scored, second: _Scored) -> str:
+    assert first.predictions and second.predictions
+    is_one_set = False
+    with first.run.noting_damage():
+        is_one_set = matching.are_one_data_set(first.capture, second.capture)
+    pairs = matching.shared_rows(first.predictions, second.predictions, is_one_set)
+    ours, theirs = first.predictions.metrics["correct"], second.predictions.metrics["correct"]
+    pairs = pairs[np.isfinite(ours[pairs[:, 0]] + theirs[pairs[:, 1]])]
+    if len(pairs) == first.row["images"] == second.row["images"]:
         from scipy.special import bdtr
 
-        wins, losses = (sum(a[key] and not b[key] for key in a) for a, b in ((ours, theirs), (theirs, ours)))
-        gap, p = (wins - losses) / len(ours), min(2 * bdtr(min(wins, losses), wins + losses, 0.5), 1)
-        is_clear, test = p < 0.05, f"McNemar's exact test on the same {len(ours):,} images, p = {p:.2g}"
+        lead = ours[pairs[:, 0]] - theirs[pairs[:, 1]]
+        wins, losses = int((lead > 0).sum()), int((lead < 0).sum())
+        gap, p = (wins - losses) / len(pairs), min(2 * bdtr(min(wins, losses), wins + losses, 0.5), 1)
+        is_clear, test = p < 0.05, f"McNemar's exact test on the same {len(pairs):,} images, p = {p:.2g}"
     else:
-        apart = difference(*(mean_interval(np.array(list(side.values()))) for side in (ours, theirs)))
+        apart = difference(mean_interval(ours), mean_interval(theirs))
         gap, is_clear, test = (apart.mean, apart.low > 0 or apart.high < 0, "on different images, by the 95% interval")
-    ahead, behind = (first, second) if gap >= 0 else (second, first)
+    ahead, behind = names if gap >= 0 else reversed(names)
     judgement = "more than noise" if is_clear else "within noise"
     return f"{ahead} is {100 * abs(gap):.1f} points more accurate than {behind}: {judgement} ({test})."
 
 
+@random_state.preserved()
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
-    """Accuracy is taken at each run's best step. Noise means that of the images, not of the training seed."""
+    """Put two or more `runs`, or their folders, side by side, each at its best step.
+
+    Noise means that of the images, not of the training seed.
+    """
     opened = [open_run(run) for run in runs]
     if len({run.path.resolve() for run in opened}) < max(len(opened), 2):
         raise InputError("A comparison needs two or more different runs.")
-    is_ambiguous = len({run.path.resolve().name for run in opened}) < len(opened)
-    rows = {str(run.path) if is_ambiguous else run.path.resolve().name: _row(run) for run in opened}
-    results = {name: correct for name, (_, correct) in rows.items() if correct}
-    remarks = [_remark(first, second, results) for first, second in combinations(results, 2)]
-    return Comparison(pd.DataFrame([row for row, _ in rows.values()], index=list(rows)), remarks)
+    names = [run.path.resolve().name for run in opened]
+    is_ambiguous = len(set(names)) < len(names) or any(map(str.isdecimal, names))
+    scored = {str(run.path) if is_ambiguous else name: _scored(run) for name, run in zip(names, opened, strict=True)}
+    labelled = [name for name, result in scored.items() if result.predictions]
+    remarks = [_remark((a, b), scored[a], scored[b]) for a, b in combinations(labelled, 2)]
+    remarks += [f"{name} has damaged files, and is shown without them." for name, x in scored.items() if x.run.damaged]
+    return Comparison(pd.DataFrame([result.row for result in scored.values()], index=list(scored)), remarks)

@@ -17,6 +17,21 @@ class RunError(AttnscopeError):
     """A run folder cannot be read or written."""
 
 
+class DamagedFile(RunError):
+    """One file of a run is missing, or does not hold what was written to it."""
+
+    def __init__(self, path: object, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = str(path), cause
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.cause}."
+
+
+class DamageWarning(UserWarning):
+    """A file of a run is damaged or missing, and the rest was read without it."""
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()

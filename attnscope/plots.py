@@ -13,13 +13,14 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 
-from attnscope.diagnosis.evidence import Evidence
+from attnscope import random_state
+from attnscope.diagnosis import whole_evidence
 from attnscope.diagnosis.verdict import judge
+from attnscope.drawing import overlays as drawing
+from attnscope.drawing import series
 from attnscope.errors import InputError
 from attnscope.metrics.table import explain, title
-from attnscope.records import HEAD_METRICS, Capture
-from attnscope.sharing import overlays as drawing
-from attnscope.sharing import series
+from attnscope.schema.capture import HEAD_METRICS, Capture
 from attnscope.store.reader import Run, open_run
 
 AnyRun = Run | str | os.PathLike[str]
@@ -46,10 +47,17 @@ def _with_attention(source: Capture | AnyRun) -> Capture:
     return capture
 
 
+@random_state.preserved()
 def overlays(
     source: Capture | AnyRun, rows: Sequence[int] | None = None, methods: Sequence[str] | None = None
 ) -> Figure:
-    """Images above their maps. By default some of each class, under every method."""
+    """Images above their maps.
+
+    Args:
+        source: A capture, a run or a run's folder.
+        rows: Which images. By default some of each class.
+        methods: Which maps. By default all.
+    """
     capture = _capture(source)
     shown = [None, *(capture.maps if methods is None else methods)]
     chosen = list(series.examples(capture, 16 if len(shown) <= 2 else 8) if rows is None else rows)
@@ -72,10 +80,11 @@ def overlays(
     return figure
 
 
+@random_state.preserved()
 def curves(run: AnyRun) -> Figure:
-    """Loss, accuracy and attention on one step axis, with the onset and the best step."""
+    """A `run`'s loss, score and attention on one step axis, with the onset and the best step."""
     opened = open_run(run)
-    history, marks = opened.curves(), series.milestones(judge(Evidence.of(opened)))
+    history, marks = opened.curves(), series.milestones(judge(whole_evidence(opened)))
     panels = series.panels(history, opened.load())
     figure = Figure((11, 2.7 * -(-len(panels) // 3) + 0.3), layout="constrained")
     for number, panel in enumerate(panels, 1):
@@ -91,8 +100,9 @@ def curves(run: AnyRun) -> Figure:
     return figure
 
 
+@random_state.preserved()
 def heads(source: Capture | AnyRun, metrics: Sequence[str] = ("scatter", "collapse", "selectivity")) -> Figure:
-    """Layer-by-head heat maps. Shares are drawn on their whole range, from 0 to 1."""
+    """Layer-by-head heat maps of `metrics`, for a capture or run as `source`. Shares are drawn from 0 to 1."""
     capture = _with_attention(source)
     if unknown := [metric for metric in metrics if metric not in HEAD_METRICS]:
         raise InputError(f"Heads have no metric '{unknown[0]}'. Choose from {', '.join(HEAD_METRICS)}.")
@@ -110,8 +120,9 @@ def heads(source: Capture | AnyRun, metrics: Sequence[str] = ("scatter", "collap
     return figure
 
 
+@random_state.preserved()
 def triangle(run: AnyRun) -> Figure:
-    """Each head's path between scatter, collapse and selectivity. The dot is its last step."""
+    """Each head's path through a `run`, between scatter, collapse and selectivity. The dot is its last step."""
     opened = open_run(run)
     capture = _with_attention(opened)
     figure = Figure((6, 4.6), layout="constrained")

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from attnscope import random_state
+
+with random_state.preserved():
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
 def counting(label: str, total: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """A progress bar, as a function that advances it."""
     if not shown:
         yield lambda count: None
         return

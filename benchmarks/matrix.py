@@ -91,10 +91,10 @@ def gradcam_test(model, size):
     found = attnscope.capture(model, images)
     features = model.forward_features(images)
     last = [features]
-    if not found.info["gradcam_layer"].startswith(("pre_logits", "head")):
+    if not found.info.gradcam_layer.startswith(("pre_logits", "head")):
         logits = model.forward_head(features)
     else:  # a head with a convolution before its pooling
-        with model.get_submodule(found.info["gradcam_layer"]).register_forward_hook(lambda *x: last.append(x[2])):
+        with model.get_submodule(found.info.gradcam_layer).register_forward_hook(lambda *x: last.append(x[2])):
             logits = model.forward_head(features)
     (gradient,) = torch.autograd.grad(logits.amax(1).sum(), last[-1])
     expected = (last[-1] * gradient.mean((2, 3), keepdim=True)).sum(1).relu().detach()

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 import attnscope
-from attnscope.images import similarity
+from attnscope.data import similarity
 from benchmarks import timing
 from benchmarks.timing import DEVICE, SCALE, command, race, seconds
 

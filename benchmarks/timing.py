@@ -16,7 +16,7 @@ from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from attnscope.loading import small_models  # noqa: F401
+from attnscope.models import small_models  # noqa: F401
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 SCALE = 1 if DEVICE.type == "cpu" else 16

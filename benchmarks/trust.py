@@ -12,7 +12,7 @@ import timm
 from scipy.stats import spearmanr
 
 import attnscope
-from attnscope.metrics.intervals import mean_interval
+from attnscope.intervals import mean_interval
 from benchmarks.printing import table
 from benchmarks.timing import WEIGHTS
 

@@ -9,8 +9,8 @@ import timm
 import torchvision
 from rich.progress import track
 
-from attnscope.loading import architectures
-from attnscope.loading.fingerprint import fingerprint
+from attnscope.models import architectures
+from attnscope.models.fingerprint import fingerprint
 
 
 def main() -> None:

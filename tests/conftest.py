@@ -6,8 +6,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import attnscope
-from attnscope import defects
 from attnscope.cli import main
+from attnscope.data import synthetic
 from tests.support import SAMPLES
 
 settings.register_profile(
@@ -45,7 +45,7 @@ def data(tmp_path_factory):
     """images/ and masks/, each as train/ and val/ of four class folders."""
     root = tmp_path_factory.mktemp("data")
     for split, seed in (("train", 1), ("val", 2)):
-        defects.write(root / "images" / split, root / "masks" / split, 10, 32, seed)
+        synthetic.write(root / "images" / split, root / "masks" / split, 10, 32, seed)
     return root
 
 

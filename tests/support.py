@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from attnscope.loading import small_models  # noqa: F401
+from attnscope.models import small_models  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "samples"

@@ -226,7 +226,7 @@ def test_transformers_models_give_their_own_eager_attention(kind, config, prefix
     expected = eager(images, output_attentions=True).attentions
     for (name, layer), matrix in zip(list(found.layers.items())[:2], expected, strict=True):
         close(layer.attention, matrix)
-        assert found.info["layers"][name]["key_prefix"] == prefix
+        assert found.info.layers[name].key_prefix == prefix
     assert found.maps["rollout"].shape == (2, 4, 4)
     assert (found.logits is not None) == ("Classification" in kind)
 

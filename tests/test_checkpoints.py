@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import attnscope
 from attnscope import ModelError
+from attnscope.data import decode
 from tests.support import SAMPLES, close, lively, photos
 
 
@@ -45,7 +46,7 @@ def cnn():
 )
 def test_a_bare_state_dict_is_recognised(make, side):
     torch.save((model := lively(make())).state_dict(), "model.pth")
-    assert "recognised" in loads_as(model, side, "model.pth").choices["architecture"]
+    assert "recognised" in loads_as(model, side, "model.pth").choices["architecture"].reason
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_bare_state_dict_is_recognised(make, side):
 )
 def test_weights_are_found_behind_any_wrapper(cnn, wrap, where):
     torch.save(wrap(cnn), "model.ckpt")
-    assert where in loads_as(cnn, 64, "model.ckpt").choices["weights"]
+    assert where in loads_as(cnn, 64, "model.ckpt").choices["weights"].reason
 
 
 def test_plain_weights_come_first_and_the_average_can_be_asked_for(cnn):
@@ -79,8 +80,8 @@ def test_safetensors_and_what_a_checkpoint_says_of_itself(cnn):
     loads_as(cnn, 64, "model.safetensors")
     torch.save({"model": cnn.state_dict(), "classes": list("abcdefg"), "args": {"img_size": 96}}, "model.pt")
     found = attnscope.capture("model.pt", photos())
-    assert (found.classes[6], found.info["preprocess"]["size"]) == ("g", [96, 96])
-    assert attnscope.capture("model.pt", photos(), size=64).info["choices"]["size"] == "as given"
+    assert (found.classes[6], found.info.preprocess.size) == ("g", (96, 96))
+    assert attnscope.capture("model.pt", photos(), size=64).info.choices["size"].source == "given"
 
 
 def test_a_transformers_folder():
@@ -120,12 +121,12 @@ def test_architectures_that_fit_equally_and_compute_differently_are_listed():
 def test_batch_norm_statistics_reveal_the_normalisation():
     model, files = torchvision.models.resnet18(num_classes=3), sorted((SAMPLES / "images").rglob("*.jpg"))[::3]
     read = attnscope.Preprocess((96, 96))
-    images = torch.tensor(np.stack([read.pixels(attnscope.images.decode.read(file)) for file in files]))
+    images = torch.tensor(np.stack([read.pixels(decode.read(file)) for file in files]))
     torch.optim.swa_utils.update_bn([images], model)
     torch.save(model.state_dict(), "model.pt")
     info = attnscope.capture("model.pt", files).info
-    assert info["preprocess"]["mean"] == [0, 0, 0]
-    assert "batch norm" in info["choices"]["normalisation"]
+    assert info.preprocess.mean == (0, 0, 0)
+    assert "batch norm" in info.choices["normalisation"].reason
 
 
 class MakesAFolder:

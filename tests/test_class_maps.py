@@ -8,7 +8,7 @@ import torchvision
 from torch import nn
 
 import attnscope
-from attnscope.engine.package_cams import CLASSES
+from attnscope.engine.methods.package_cams import CLASSES
 from tests import references
 from tests.support import SAMPLES, close, lively, resnet, vit
 

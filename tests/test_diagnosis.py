@@ -12,7 +12,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import attnscope
-from attnscope import Recorder, defects
+from attnscope import Recorder
+from attnscope.data import synthetic
 from tests.support import SAMPLES, resnet, vit
 from tests.test_attention import Encoder
 
@@ -112,7 +113,7 @@ def test_the_forecast_is_made_from_the_first_fifth(kind, heading):
 def parts():
     """Images that the sample checkpoint gets right."""
     for split, seed in (("train", 5), ("val", 6)):
-        defects.write(Path("set", split), Path("masks", split), 12, 96, seed)
+        synthetic.write(Path("set", split), Path("masks", split), 12, 96, seed)
 
 
 def checked(**options):

@@ -6,7 +6,8 @@ import timm
 import torch
 
 import attnscope
-from attnscope.engine import guard, ranks
+from attnscope.engine import guard
+from attnscope.engine.devices import ranks
 from attnscope.engine.runner import Engine
 from benchmarks.matrix import awake
 from tests.support import close, lively, resnet, vit
@@ -26,7 +27,7 @@ def test_a_gpu_is_chosen_and_gives_the_processors_result(name):
     model, images = lively(timm.create_model(name, num_classes=4)), torch.randn(70, 3, 224, 224)
     job = {"methods": class_maps(name), "target": 1, "batch_size": 4}
     there, here = attnscope.capture(model, images, **job), attnscope.capture(model, images[-3:], device="cpu", **job)
-    assert there.info["device"] != "cpu"
+    assert there.info.device != "cpu"
     assert next(model.parameters()).is_cpu
     close(there.logits[-3:], here.logits)
     for path in ("pictures", "signatures"):
@@ -50,7 +51,7 @@ def test_the_fast_path_is_as_near_to_float64_as_the_plain_one(name, precision):
     model, images = awake(name, (64, 64))[0], torch.randn(600, 3, 64, 64)
     torch.optim.swa_utils.update_bn([images[:16]], model)
     quick, plain = (attnscope.capture(model, x, precision=precision) for x in (images, images[-100:]))
-    assert (quick.info["fast_path"], plain.info["fast_path"]) == (True, False)
+    assert (quick.info.fast_path, plain.info.fast_path) == (True, False)
     exact = model.double().cuda()(images[-100:].double().cuda()).detach().cpu().numpy()
     assert np.linalg.norm(quick.logits[-100:] - exact) < 3 * np.linalg.norm(plain.logits - exact)
 
@@ -115,7 +116,7 @@ def test_training_in_mixed_precision_follows_the_processors_course(data, monkeyp
     job = {"data": data, "model": "resnet-mini", "epochs": 8, "size": 32, "batch_size": 8, "augment": "none"}
     state = torch.cuda.get_rng_state()
     run = attnscope.train(out="mixed", **job)
-    assert run.lines()[-1]["device"] == "cuda"
+    assert run.ending.device == "cuda"
     assert torch.equal(torch.cuda.get_rng_state(), state)
     monkeypatch.setattr(ranks, "choose_device", lambda: torch.device("cpu"))
     losses, expected = (x.curves()["objective"][1:] for x in (run, attnscope.train(out="plain", **job)))

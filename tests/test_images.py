@@ -20,9 +20,10 @@ from torchvision import transforms
 
 import attnscope
 from attnscope import InputError, Preprocess
-from attnscope.engine import feed, workers
-from attnscope.engine.sources import open_source
-from attnscope.images import decode, listing, pictures, similarity
+from attnscope.data import decode, listing, pictures, similarity
+from attnscope.engine.devices import workers
+from attnscope.engine.inputs import feed
+from attnscope.engine.inputs.opening import open_source
 from tests.support import SAMPLES, close, photos, resnet
 
 PLAIN = Preprocess((32, 32), (0.0,) * 3, (1.0,) * 3)
@@ -31,7 +32,7 @@ RAMP = np.tile(np.linspace(0, 1, 32), (32, 1))
 
 def seen(path):
     source = open_source(path)
-    return source.using(Preprocess(**vars(PLAIN) | {"levels": source.levels()})).item(0).values.numpy()
+    return source.using(Preprocess(**vars(PLAIN) | {"levels": source.levels()})).load(0).values.numpy()
 
 
 def put(*names):
@@ -142,7 +143,7 @@ def test_picture_and_mask_sit_on_the_pixels_that_the_model_saw():
 
 def test_namesakes_get_the_mask_of_their_own_class():
     put("images/a/1.png", "images/b/1.png", "images/b/2.png", "masks/a/1_mask.png", "masks/b/1_mask.png")
-    masks = [entry.mask and str(entry.mask) for entry in listing.find("images", "masks")]
+    masks = [sample.region and sample.region.mask for sample in listing.find("images", "masks")]
     assert masks == ["masks/a/1_mask.png", "masks/b/1_mask.png", None]
 
 
@@ -160,14 +161,17 @@ def test_namesakes_get_the_mask_of_their_own_class():
 def test_lists_as_people_save_them(text, encoding):
     put("a.png", "b c.png")
     Path("list.csv").write_bytes(text.encode(encoding))
-    assert [(e.path.name, e.group) for e in listing.find("list.csv")] == [("a.png", "dent"), ("b c.png", "rost ü")]
+    assert [(Path(x.path).name, x.target) for x in listing.find("list.csv")] == [
+        ("a.png", "dent"),
+        ("b c.png", "rost ü"),
+    ]
 
 
 @given(st.text(st.characters(categories=["Lo"]), min_size=1, max_size=6))
 def test_utf_8_is_never_taken_for_another_encoding(name):
     put("a.png")
     Path("list.csv").write_text(f"file,label\na.png,{name}\nTotal,1\n", encoding="utf-8")
-    assert [entry.group for entry in listing.find("list.csv")] == [name]
+    assert [sample.target for sample in listing.find("list.csv")] == [name]
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,9 @@ from PIL import Image
 
 import attnscope
 from attnscope import AttnscopeError, InputError, ModelError, RunError
-from attnscope.sharing.report import write_report
-from attnscope.store.writer import Writer
+from attnscope.reporting.report import write_report
 from tests.support import SAMPLES, contents, photos, resnet
-from tests.test_store import INFO, is_whole, write_step
+from tests.test_store import is_whole, open_writer, write_step
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 resource = pytest.importorskip("resource")
@@ -79,10 +78,10 @@ SUMMARY = "steps/00000003/summary.h5"
 @pytest.mark.parametrize(
     ("name", "spoil", "cause"),
     [
-        ("run.h5", cut_short, "truncated"),
-        ("run.h5", scrambled, "signature"),
+        ("run.h5", cut_short, "cut short"),
+        ("run.h5", scrambled, "not an HDF5 file"),
         ("scalars.jsonl", lambda path: os.truncate(path, 2 << 30), "limit of 1 GiB"),
-        ("images/val-00000.h5", cut_short, "truncated"),
+        ("images/val-00000.h5", cut_short, "cut short"),
         (SUMMARY, declaring_terabytes, "declares more"),
         (SUMMARY, rewritten(lambda about, _: about["splits"]["val"].update(counts=[10**12])), "differ in length"),
         (SUMMARY, rewritten(lambda about, _: about["info"]["layers"]["blocks.0.attn"].update(heads=10**9)), "heads"),
@@ -188,7 +187,7 @@ def test_a_spoilt_image_is_named_and_the_rest_is_captured(name, spoil, cause):
 
 @pytest.mark.parametrize("room", [0, 3000, 50_000])
 def test_a_write_that_the_kernel_cuts_short_loses_nothing(room):
-    write_step(writer := Writer(Path("run"), INFO), 0, np.zeros((3, 5000)))
+    write_step(writer := open_writer("run"), 0, np.zeros((3, 5000)))
     before = contents("run")
     with pytest.raises(RunError, match="File too large"), limited(resource.RLIMIT_FSIZE, room):
         write_step(writer, 1, np.ones((3, 5000)))
@@ -216,7 +215,7 @@ def test_a_read_only_run_opens_and_takes_no_writes(runs):
             path.chmod(0o555)
         with as_another_user():
             assert (run.state, attnscope.diagnose(run.path)) == ("finished", expected)
-            for write in (lambda: write_report(run), lambda: Writer(Path(home, "new"), INFO)):
+            for write in (lambda: write_report(run), lambda: open_writer(Path(home, "new"))):
                 with pytest.raises(AttnscopeError, match="cannot be written: Permission denied"):
                     write()
         assert contents(home) == before

@@ -5,13 +5,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from sklearn.metrics import average_precision_score, balanced_accuracy_score
+from sklearn.metrics import average_precision_score
 from torch import nn
 
 import attnscope
-from attnscope.images import sampling, similarity
-from attnscope.metrics import intervals, maps, outputs, stability
-from attnscope.metrics.outputs import macro_average_precision
+from attnscope import intervals
+from attnscope.data import sampling, similarity
+from attnscope.metrics import maps, stability
+from attnscope.metrics.classification import macro_average_precision
 from tests.support import close
 
 generators = st.integers(0, 10**6).map(np.random.default_rng)
@@ -89,14 +90,6 @@ def test_a_means_interval_is_scipys_bootstrap(count):
     low, high = scipy.stats.bootstrap([values], np.mean, method="percentile", random_state=0).confidence_interval
     estimate = intervals.mean_interval(np.append(values, np.nan))
     assert (estimate.low, estimate.high, estimate.images) == pytest.approx((low, high, count), abs=0.06 * (high - low))
-
-
-@given(generators)
-def test_output_metrics(random):
-    logits, labels = 50 * random.normal(size=(30, 3)), np.arange(30) % 3 * (np.arange(30) < 20)
-    close(outputs.log_probabilities(logits), scipy.special.log_softmax(logits, 1))
-    expected = balanced_accuracy_score(labels, logits.argmax(1))
-    assert outputs.balanced_accuracy(logits.argmax(1) == labels, labels) == pytest.approx(expected)
 
 
 @given(st.lists(st.sampled_from("abc"), min_size=1, max_size=60), st.integers(1, 40))

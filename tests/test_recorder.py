@@ -89,12 +89,13 @@ def test_probes_are_balanced():
 
 
 def test_a_restart_carries_on_and_going_back_loses_nothing(data):
+    model = vit()
     for steps in ([0, 1, 2], [3], [2]):
-        with Recorder(vit(), "run", data / "images/train", data / "images/val") as recorder:
+        with Recorder(model, "run", data / "images/train", data / "images/val") as recorder:
             for step in steps:
                 recorder.record(step)
         assert attnscope.open_run("run").steps == list(range(steps[-1] + 1))
-    assert len(list(Path("run/earlier").rglob("summary.h5"))) == 2
+    assert attnscope.open_run("run/earlier/1").steps == [2, 3]
     with pytest.raises(attnscope.RunError, match="another model"):
         Recorder(resnet(), "run", data / "images/train", data / "images/val")
 

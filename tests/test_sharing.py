@@ -12,7 +12,7 @@ from PIL import Image
 
 import attnscope
 from attnscope import plots
-from attnscope.sharing import overlays
+from attnscope.drawing import overlays
 from tests.support import SAMPLES, close, resnet
 
 MARKUP, FORMULA = "<b id=planted>$\\x$ **x** [a](b)", "=1+1"

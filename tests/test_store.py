@@ -20,33 +20,40 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import attnscope
-from attnscope import Capture, RunError
-from attnscope.engine import api
-from attnscope.store import files
-from attnscope.store.writer import Shards, Writer
+from attnscope import Capture, Manifest, RunError, RunInfo, Sample
+from attnscope.schema.run_info import RunIdentity
+from attnscope.store import hdf5
+from attnscope.store.log import Ending
+from attnscope.store.shards import Shards
+from attnscope.store.writer import Writer
+from attnscope.workflows import step as step_writing
 from tests.support import SAMPLES, close, contents, photos, python
 
-INFO = {"identity": "same", "splits": {"val": 3}}
+
+def open_writer(path, model="same"):
+    info = RunInfo(model=model, identity=RunIdentity(model, "", {}), splits={"val": 3})
+    return Writer(Path(path), info, Manifest([Sample(split="val")] * 3))
 
 
 def write_step(writer, step, values, cuts=()):
-    shards = Shards(writer.folder.path, INFO)
+    shards = Shards(writer.folder, step, "val", len(cuts) + 1, writer.info)
     for number, part in enumerate(np.split(values, cuts)):
-        shards.write(step, "val", number, {"logits": part, "labels": np.zeros(len(part), int)}, {})
-    gathered, listed = shards.gather(step, "val", len(cuts) + 1)
-    writer.commit(step, {"val": (Capture(gathered, info=INFO), listed)}, {"twice": 2.0 * step})
+        shards.write(number, {"maps/x": part, "labels": np.zeros(len(part), int), "ids": np.full(len(part), b"x")}, {})
+    gathered, listed = shards.gather()
+    capture = Capture(gathered, "val", writer.info, step=step)
+    writer.commit({"val": (capture, listed)}, {}, {"twice": 2.0 * step}, np.zeros(1))
 
 
 def is_whole(run, steps):
     assert run.curves().get("twice", np.zeros(0)).tolist()[: len(steps)] == [2 * step for step in steps]
-    return all((np.asarray(run.load(step).logits) == step).all() for step in steps)
+    return all((np.asarray(run.load(step).maps["x"]) == step).all() for step in steps)
 
 
 @given(arrays.arrays(np.float32, arrays.array_shapes(min_dims=2, max_dims=4, min_side=2)), st.data())
 def test_any_array_in_any_shards_reads_back_under_any_index(values, data):
     path = Path(tempfile.mkdtemp(dir="."))
-    write_step(Writer(path, INFO), 0, values, sorted(data.draw(st.sets(st.integers(1, len(values) - 1)))))
-    stored = attnscope.open_run(path).load().logits
+    write_step(open_writer(path), 0, values, sorted(data.draw(st.sets(st.integers(1, len(values) - 1)))))
+    stored = attnscope.open_run(path).load().maps["x"]
     rows = data.draw(st.lists(st.integers(-len(values), len(values) - 1), min_size=1))
     np.testing.assert_array_equal(np.asarray(stored), values)
     for index in (
@@ -62,7 +69,7 @@ def test_any_array_in_any_shards_reads_back_under_any_index(values, data):
 
 
 def test_a_stored_capture_equals_the_one_in_memory(monkeypatch):
-    monkeypatch.setattr(api, "SHARD_IMAGES", 20)
+    monkeypatch.setattr(step_writing, "SHARD_IMAGES", 20)
     job = {"model": SAMPLES / "ckpt.pt", "images": SAMPLES / "images", "stability": True, "batch_size": 4}
     memory, stored = attnscope.capture(**job), attnscope.capture_run(**job).load()
     assert memory.arrays.keys() == stored.arrays.keys()
@@ -85,7 +92,7 @@ def keep_writing(path):
         os.close(theirs)
         return child, os.fdopen(ours)
     try:
-        writer = Writer(path, INFO)
+        writer = open_writer(path)
         for step in itertools.count(len(writer.folder.steps())):
             write_step(writer, step, np.full((3, 5000), step, np.float32))
             os.write(theirs, b"%d\n" % step)
@@ -102,7 +109,7 @@ def test_every_finished_step_survives_100_kills_and_a_reader_meanwhile():
             first = int(reports.readline())
             run = attnscope.open_run(path)
             assert run.state == "live"
-            assert (np.asarray(run.load().logits) >= first).all()
+            assert (np.asarray(run.load().maps["x"]) >= first).all()
             time.sleep(chance.uniform(0, 0.01))
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
@@ -113,18 +120,18 @@ def test_every_finished_step_survives_100_kills_and_a_reader_meanwhile():
 
 
 def test_a_second_writer_is_refused():
-    first = Writer(Path("run"), INFO)
+    first = open_writer("run")
     with pytest.raises(RunError, match="Another process"):
-        Writer(Path("run"), INFO)
-    first.close(finished=True)
+        open_writer("run")
+    first.close(Ending())
     with pytest.raises(RunError, match="already holds a run"):
-        Writer(Path("run"), {"identity": "other"})
+        open_writer("run", "other")
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
-@pytest.mark.parametrize("spared", range(3))
+@pytest.mark.parametrize("spared", range(2))
 def test_a_full_or_read_only_disk_is_named_and_loses_nothing(monkeypatch, code, spared):
-    writer, calls = Writer(Path("run"), INFO), itertools.count()
+    writer, calls = open_writer("run"), itertools.count()
     write_step(writer, 0, np.zeros((3, 2)))
 
     def failing(descriptor):
@@ -135,20 +142,20 @@ def test_a_full_or_read_only_disk_is_named_and_loses_nothing(monkeypatch, code, 
     with pytest.raises(RunError, match=os.strerror(code)):
         write_step(writer, 1, np.ones((3, 2)))
     assert attnscope.open_run("run").steps == [0]
-    assert not list(Path("run").rglob("*.part"))
+    assert not list(Path("run").rglob("*draft"))
     write_step(writer, 1, np.ones((3, 2)))
     assert is_whole(attnscope.open_run("run"), [0, 1])
 
 
 def test_an_interrupted_capture_resumes_where_it_stopped(monkeypatch):
-    monkeypatch.setattr(api, "SHARD_IMAGES", 10)
+    monkeypatch.setattr(step_writing, "SHARD_IMAGES", 10)
     write, starts = Shards.write, []
 
-    def interrupted(shards, step, split, number, arrays, skipped):
+    def interrupted(shards, number, arrays, skipped):
         starts.append(arrays["positions"][0])
         if len(starts) == 3:
             raise KeyboardInterrupt
-        return write(shards, step, split, number, arrays, skipped)
+        return write(shards, number, arrays, skipped)
 
     monkeypatch.setattr(Shards, "write", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -171,19 +178,19 @@ def test_two_ranks_write_the_run_that_one_process_would(data):
 @given(st.floats(0, 1), st.booleans())
 def test_a_damaged_file_gives_the_true_values_or_its_name(place, cut):
     path, values = Path(tempfile.mkdtemp(dir=".")), np.arange(900.0).reshape(3, -1)
-    write_step(writer := Writer(path, INFO), 0, values)
+    write_step(writer := open_writer(path), 0, values)
     data = bytearray((shard := writer.folder.shard(0, "val", 0)).read_bytes())
     data[position := int(place * (len(data) - 1))] ^= 0xFF
     shard.write_bytes(data[:position] if cut else data)
     try:
-        np.testing.assert_array_equal(np.asarray(attnscope.open_run(path).load().logits), values)
+        np.testing.assert_array_equal(np.asarray(attnscope.open_run(path).load().maps["x"]), values)
     except RunError as error:
         assert shard.name in str(error)
 
 
 @pytest.mark.parametrize("kind", ["link", "external", "virtual", "huge"])
 def test_a_file_cannot_lead_outside_itself_or_ask_for_terabytes(kind):
-    files.write(Path("secret.h5"), {"x": np.ones(4)}, {})
+    hdf5.write(Path("secret.h5"), {"x": np.ones(4)}, {})
     with h5py.File("shared.h5", "w") as file:
         file.attrs["format_version"] = 1
         if kind == "link":
@@ -196,7 +203,7 @@ def test_a_file_cannot_lead_outside_itself_or_ask_for_terabytes(kind):
             file.create_virtual_dataset("x", layout)
         else:
             file.create_dataset("x", (10**6, 10**6), "f4", chunks=True)
-    with pytest.raises(RunError, match=r"shared\.h5 is damaged"), files.read(Path("shared.h5")) as file:
+    with pytest.raises(RunError, match=r"shared\.h5 is damaged"), hdf5.read(Path("shared.h5")) as file:
         file.dataset("x")
 
 
@@ -206,14 +213,14 @@ def test_a_damaged_step_is_named_and_the_rest_opens(runs):
     run.folder.summary(3).write_bytes(b"nonsense")
     with run.folder.log.open("a") as log:
         log.write('{"step": 4, "scal')
-    assert run.load().info["step"] == 2
-    assert list(run.damaged) == [str(run.folder.summary(3))]
+    assert run.load().step == 2
+    assert set(run.damaged) == {str(run.folder.summary(3)), str(run.folder.log)}
     assert torch.tensor(run.history()["val/loss"].tolist()).isfinite().all()
 
 
 def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(files, "FORMAT_VERSION", 2)
-        Writer(Path("run"), INFO)
+        newer.setattr(hdf5, "FORMAT_VERSION", 3)
+        open_writer("run")
     with pytest.raises(RunError, match="Upgrade attnscope"):
         attnscope.open_run("run")

@@ -11,9 +11,9 @@ from sklearn.metrics import average_precision_score
 
 import attnscope
 from attnscope import InputError
-from attnscope.engine import workers
-from attnscope.training import data as datasets
-from attnscope.training import learner, recipes
+from attnscope.data import splitting
+from attnscope.engine.devices import workers
+from attnscope.training import dataset, learner, recipes
 from tests.support import python
 
 SMALL = {"size": 32, "batch_size": 8, "probes": 8}
@@ -96,7 +96,9 @@ def test_a_split_is_stratified_and_keeps_shots_of_one_part_together(parts, shots
     signatures = (
         np.random.default_rng(0).integers(200, size=(len(labels), 1, 32, 32)) + 9 * np.arange(shots)[:, None, None]
     )
-    chosen = datasets.held_out(labels.repeat(shots), signatures.reshape(-1, 32, 32).astype(np.uint8)).reshape(-1, shots)
+    chosen = splitting.held_out(labels.repeat(shots), signatures.reshape(-1, 32, 32).astype(np.uint8)).reshape(
+        -1, shots
+    )
     assert (chosen == chosen[:, :1]).all()
     assert np.abs(np.bincount(labels, chosen[:, 0]) - np.array(parts) / 5).max() <= 1
 
@@ -120,10 +122,11 @@ def test_bad_classes_are_named_before_training(data, removed, cause):
 
 
 def test_the_split_does_not_depend_on_the_input_size(data, monkeypatch):
-    seen, split = [], datasets.held_out
-    monkeypatch.setattr(datasets, "held_out", lambda *given: seen.append(given[1]) or split(*given))
+    seen, split = [], splitting.held_out
+    monkeypatch.setattr(splitting, "held_out", lambda *given: seen.append(given[1]) or split(*given))
     for side in (16, 96):
-        datasets.load(*datasets.find(data / "images/train", None), attnscope.Preprocess((side, side)), "none", False)
+        listed = dataset.find(data / "images/train", None)
+        dataset.with_held_out(*dataset.decode_all(listed, attnscope.Preprocess((side, side)), False))
     np.testing.assert_array_equal(*seen)
 
 

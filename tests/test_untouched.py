@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 import attnscope
-from attnscope.engine import fast, runner
+from attnscope.engine import runner
+from attnscope.engine.backends import fused
 from benchmarks.matrix import awake
 from tests import references
 from tests.support import close, lively, resnet, vit
@@ -45,6 +46,18 @@ def test_model_gradients_and_random_state_are_left_as_found(make):
     attnscope.capture(model, images, methods=["gradcam", "hirescam"], stability=True)
     assert state(model) == before
     assert torch.equal(images, pixels)
+
+
+@both
+def test_a_model_that_was_built_under_inference_mode(make):
+    model, images = make(), torch.randn(2, 3, 32, 32)
+    with torch.inference_mode():
+        (twin := make()).load_state_dict(model.state_dict())
+        before, parameters = state(twin), list(twin.parameters())
+        found = attnscope.capture(twin, images, methods=["gradcam"])
+    close(found.maps["gradcam"], attnscope.capture(model, images, methods=["gradcam"]).maps["gradcam"])
+    assert state(twin) == before
+    assert all(a is b for a, b in zip(parameters, twin.parameters(), strict=True))
 
 
 def test_nothing_is_left_after_an_exception():
@@ -141,11 +154,11 @@ def test_the_fast_path_gives_the_models_own_output(name):
     model.get_classifier().weight.data.abs_()  # so that no map is empty
     before = state(model)
     found = attnscope.capture(model, images, device="cpu")
-    assert found.info["fast_path"]
+    assert found.info.fast_path
     assert state(model) == before
     close(found.logits, model(images))
     clear = np.diff(np.sort(found.logits))[:, -1].argsort()[-4:]  # In a tie, rounding would choose the class.
-    close(found.maps["gradcam"][clear], references.package_cam(model, found.info["gradcam_layer"], images[clear]), 1e-3)
+    close(found.maps["gradcam"][clear], references.package_cam(model, found.info.gradcam_layer, images[clear]), 1e-3)
 
 
 STEPS = {
@@ -174,7 +187,7 @@ def test_putting_convolutions_off_changes_no_value_of_any_program(program):
         return values
 
     try:
-        with fast.Fast():
+        with fused.FusedKernels():
             found = run()
     except RuntimeError as error:  # which the engine's check turns into the plain path
         assume("writes to a convolution's input" not in str(error))
@@ -186,7 +199,8 @@ def test_a_fast_path_that_disagrees_is_not_taken(monkeypatch):
     model, images = lively(timm.create_model("resnet18", num_classes=4)), torch.randn(32, 3, 64, 64)
     monkeypatch.setattr(nn.utils.fusion, "fuse_conv_bn_weights", lambda weight, *_: (weight, weight[:, 0, 0, 0]))
     found = attnscope.capture(model, images, device="cpu")
-    assert not found.info["fast_path"]
+    assert not found.info.fast_path
+    assert "logits differed" in found.info.fast_path_dropped or "maps/gradcam differed" in found.info.fast_path_dropped
     close(found.logits, model(images))
 
 

@@ -1,11 +1,13 @@
 """The command line: arguments and printing only. Commands import what they need, so that --help is instant."""
 
 import sys
+import warnings
 
 import typer
 
 from attnscope.cli import capturing, reading, training
-from attnscope.errors import AttnscopeError
+from attnscope.errors import AttnscopeError, DamageWarning
+from attnscope.version import VERSION
 
 app = typer.Typer(
     help="See where a vision model looks, and whether it is overfitting, while it trains.",
@@ -24,9 +26,7 @@ for command in (
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from attnscope import __version__
-
-        print(__version__)
+        print(VERSION)
         raise typer.Exit
 
 
@@ -37,11 +37,22 @@ def _options(
     pass
 
 
+def _show_warning(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
+    """Damage is told in plain words, with no line of our source."""
+    from attnscope.cli.printing import notice
+
+    is_damage = issubclass(category, DamageWarning)
+    notice(f"Warning: {message}" if is_damage else warnings.formatwarning(message, category, filename, lineno).rstrip())
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # File names need not be valid in the terminal's encoding.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app(prog_name="attnscope")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
+            warnings.simplefilter("always", DamageWarning)
+            app(prog_name="attnscope")
     except AttnscopeError as error:
         from attnscope.cli.printing import plain
 

@@ -2,14 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from attnscope.errors import InputError, RunError
 
 
-def _numbers(text: str | None, flag: str, kind: type) -> tuple[float, ...] | None:
+def _numbers(text: str | None, flag: str, kind: type) -> tuple[Any, ...] | None:
     try:
         return None if text is None else tuple(kind(part) for part in text.replace("x", ",").split(","))
     except ValueError as error:
@@ -36,7 +36,7 @@ def capture(
 ) -> None:
     """Capture attention, Grad-CAM and their metrics for a model on some images."""
     from attnscope.cli import printing
-    from attnscope.images import listing
+    from attnscope.data import listing
     from attnscope.store.folder import Folder
 
     # Mistakes that can be named before the seconds that torch takes to import.
@@ -44,12 +44,11 @@ def capture(
         raise RunError(f"{out} already holds a run. Choose another folder.")
     listing.find(images, masks)
     sides = _numbers(size, "--size", int)
-    settings = {"size": sides and (sides[0], sides[-1]), "mean": _numbers(mean, "--mean", float)}
-    settings["std"] = _numbers(std, "--std", float)
+    means, deviations = _numbers(mean, "--mean", float), _numbers(std, "--std", float)
     is_first = int(os.environ.get("RANK", 0)) == 0
     if is_first:
         printing.notice(f"Loading {model}")
-    from attnscope.engine.api import capture_run
+    from attnscope.workflows.capture import capture_run
 
     run = capture_run(
         model,
@@ -68,9 +67,11 @@ def capture(
         device=device,
         batch_size=batch_size,
         progress=True,
-        **settings,
+        size=(sides[0], sides[-1]) if sides else None,
+        mean=means,
+        std=deviations,
     )
     if is_first:
-        from attnscope.sharing.export import contact_sheet
+        from attnscope.reporting.export import contact_sheet
 
         printing.captured(run, contact_sheet(run))

@@ -15,8 +15,8 @@ from rich.padding import Padding
 from rich.table import Table
 
 from attnscope.progress import console as notices
-from attnscope.records import Diagnosis
-from attnscope.sharing import summaries
+from attnscope.reporting import summaries
+from attnscope.schema.findings import Diagnosis
 from attnscope.store.reader import Run
 
 if TYPE_CHECKING:
@@ -53,17 +53,12 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def damage(run: Run) -> None:
-    for message in run.damaged.values():
-        notice(f"Passed over: {message}")
-
-
 def captured(run: Run, sheet: Path) -> None:
     captures = {split: run.load(split=split) for split in run.splits}
     for name, text in summaries.settings(run.info):
         say(f"{name:14}{text}")
     counts = " and ".join(f"{len(c):,}" + ("" if s == "all" else f" {s}") for s, c in captures.items())
-    say(f"{'Captured':14}{counts} images on {run.info['device']}; {len(run.info['layers'])} attention layers")
+    say(f"{'Captured':14}{counts} images on {run.info.device}; {len(run.info.layers)} attention layers")
     for table in summaries.tables(captures):
         _table(*table)
     remarks = summaries.remarks(captures)
@@ -79,7 +74,7 @@ def diagnosis(found: Diagnosis) -> None:
     say(f"\nVerdict: {found.verdict}", "bold")
     console.print(found.summary)
     if found.best_step is not None:
-        say(f"Best step: {found.best_step} (lowest held-out loss)")
+        say(f"Best step: {found.best_step} (highest held-out score)")
     if found.forecast:
         say(found.forecast.sentence())
     if found.heads:

@@ -11,7 +11,7 @@ BAD_VERDICT = 3
 
 def view(
     run: Annotated[Path | None, Argument(help="A run, or a folder of runs. By default runs/.")] = None,
-    port: Annotated[int | None, Option(help="By default 8501, or the next that is free.")] = None,
+    port: Annotated[int | None, Option(min=1, max=65535, help="By default 8501, or the next that is free.")] = None,
     host: Annotated[str, Option(help="The address to listen on. The viewer has no login.")] = "127.0.0.1",
 ) -> None:
     """Open the viewer."""
@@ -34,11 +34,8 @@ def diagnose(
     """Say whether and how a run is overfitting, and what to try next."""
     from attnscope import diagnosis
     from attnscope.cli import printing
-    from attnscope.store.reader import open_run
 
-    opened = open_run(run)
-    found = diagnosis.diagnose(opened, latency_ms, gpu_hours)
-    printing.damage(opened)
+    found = diagnosis.diagnose(run, latency_ms, gpu_hours)
     (printing.as_json if as_json else printing.diagnosis)(found)
     if check and found.verdict != "healthy":
         raise Exit(BAD_VERDICT)
@@ -64,12 +61,10 @@ def compare(
 def report(run: Folder, out: Annotated[Path | None, Option(help="By default RUN/report.html.")] = None) -> None:
     """Write one self-contained HTML file."""
     from attnscope.cli import printing
-    from attnscope.sharing.report import write_report
+    from attnscope.reporting.report import write_report
     from attnscope.store.reader import open_run
 
-    opened = open_run(run)
-    printing.say(f"Wrote {write_report(opened, out)}")
-    printing.damage(opened)
+    printing.say(f"Wrote {write_report(open_run(run), out)}")
 
 
 def export(
@@ -81,7 +76,7 @@ def export(
 ) -> None:
     """Write per-image metrics as CSV."""
     from attnscope.cli import printing
-    from attnscope.sharing import export as writing
+    from attnscope.reporting import export as writing
     from attnscope.store.reader import open_run
 
     opened = open_run(run)
@@ -90,4 +85,3 @@ def export(
         printing.say(f"Wrote {writing.write_overlays(opened, overlays, step)} overlays into {overlays}")
     if gif:
         printing.say(f"Wrote {writing.write_animation(opened, gif)}")
-    printing.damage(opened)

@@ -33,13 +33,17 @@ def train(
     seed: int = 0,
 ) -> None:
     """Train a model and record it. The same command resumes an interrupted run."""
-    options = dict(locals())
     from attnscope.cli import printing
     from attnscope.diagnosis import diagnose
     from attnscope.training.loop import train as run_training
 
     try:
-        run = run_training(**options, progress=True)
+        run = run_training(
+            data, model, out, epochs, pretrained=pretrained, augment=augment, teacher=teacher, masks=masks, seed=seed,
+            probes=probes, size=size, batch_size=batch_size, lr=lr, weight_decay=weight_decay, warmup=warmup, clip=clip,
+            smoothing=smoothing, dropout=dropout, drop_path=drop_path, attention_dropout=attention_dropout,
+            progress=True,
+        )  # fmt: skip
     except KeyboardInterrupt:
         printing.notice("Stopped. Every finished epoch is kept, and the same command resumes.")
         raise
@@ -53,11 +57,11 @@ def demo(
     out: Annotated[Path | None, Option(help="Where its images and runs go. By default under runs/.")] = None,
     epochs: int = 40,
     viewer: Annotated[bool, Option(help="Follow the training in the viewer, and keep that open.")] = True,
-    port: int | None = None,
+    port: Annotated[int | None, Option(min=1, max=65535)] = None,
 ) -> None:
     """Train a small ViT and a small ResNet on generated defects, offline, with the viewer following."""
-    from attnscope import defects
     from attnscope.cli import printing
+    from attnscope.data import synthetic
     from attnscope.errors import RunError
     from attnscope.store.folder import default_place
     from attnscope.viewer import launch
@@ -67,7 +71,7 @@ def demo(
         raise RunError(f"{out} is not empty. Choose another folder.")
     printing.notice(f"Drawing synthetic defects into {out / 'data'}")
     for split, per_class, seed in (("train", 50, 1), ("val", 50, 2)):
-        defects.write(out / "data/images" / split, out / "data/masks" / split, per_class, 64, seed)
+        synthetic.write(out / "data/images" / split, out / "data/masks" / split, per_class, 64, seed)
     with ExitStack() as undo:
         server = undo.enter_context(launch.serving(out, port=port)) if viewer else None
         from attnscope.comparison import compare

@@ -1,35 +1,71 @@
 """From a run to a verdict, an attention pattern and findings. It returns data and never prints."""
 
 import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
-from attnscope.diagnosis import advice, faults, pattern, verdict
+from attnscope import random_state
+from attnscope.diagnosis import advice, checks, pattern, verdict
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.records import Diagnosis
+from attnscope.schema.findings import Diagnosis, Finding
 from attnscope.store.reader import Run, open_run
 
 
-def assess(evidence: Evidence, latency_ms: float | None = None, gpu_hours: float | None = None) -> Diagnosis:
+def assess(evidence: Evidence, guard: Callable[[], AbstractContextManager[object]] = nullcontext) -> Diagnosis:
+    """Each check runs inside `guard()`, which may note a damaged file and let the others go on."""
     judged = verdict.judge(evidence)
-    overall, heads, forecast = (pattern.overall(evidence), pattern.by_head(evidence), pattern.forecast(evidence))
+    overall, forecast = pattern.overall(evidence), pattern.forecast(evidence)
     findings = [*judged.findings, *pattern.findings(evidence, judged.verdict, overall, forecast)]
-    findings += filter(None, (check(evidence) for check in faults.CHECKS))
-    return Diagnosis(
-        verdict=judged.verdict,
+    for check in checks.CHECKS:
+        with guard():
+            findings += filter(None, [check(evidence)])
+    return replace(
+        judged,
         summary=" ".join(filter(None, (judged.summary, pattern.sentence(overall)))),
         pattern=overall,
-        gap=judged.gap,
-        gap_interval=judged.gap_interval,
-        onset_step=judged.onset_step,
-        best_step=judged.best_step,
-        heads=heads,
+        heads=pattern.by_head(evidence),
         forecast=forecast,
         findings=findings,
-        advice=advice.choose_model(evidence, latency_ms, gpu_hours),
+        advice=advice.choose_model(evidence),
+        step=evidence.main.step,
     )
 
 
+def whole_evidence(run: Run, step: int | None = None) -> Evidence:
+    """At the last whole step up to `step`."""
+    steps = [whole for whole in run.whole_steps() if step is None or whole <= step]
+    for candidate in reversed(steps):
+        with run.noting_damage():
+            return Evidence.of(run, candidate)
+    return Evidence.of(run, step)
+
+
+def assess_run(run: Run, evidence: Evidence, step: int | None = None) -> Diagnosis:
+    """`assess`, with what is damaged in `run`. `step` is the one that was wanted, by default the last."""
+    found = assess(evidence, run.noting_damage)
+    if not run.damaged:
+        return found
+    wanted = int(run.curves()["step"][-1]) if step is None else step
+    fallback = f"Step {wanted} is damaged, so this is the verdict at step {found.step}, the last whole one. "
+    files = tuple(message.removeprefix(f"{run.path}{os.sep}") for message in run.damaged.values())
+    message = f"Files of this run that are damaged or missing: {len(files)}. No figure rests on what they lost."
+    damage = Finding("damaged_files", message, len(files), 1, "Copy the run again from where it was made.", files)
+    summary = fallback + found.summary if wanted != found.step else found.summary
+    return replace(found, summary=summary, findings=[*found.findings, damage])
+
+
+@random_state.preserved()
 def diagnose(
     run: Run | str | os.PathLike[str], latency_ms: float | None = None, gpu_hours: float | None = None
 ) -> Diagnosis:
-    """Judge a run at its last step. The budgets, for one image and for training, shape the advice."""
-    return assess(Evidence.of(open_run(run)), latency_ms, gpu_hours)
+    """Judge a run at its last whole step.
+
+    Args:
+        run: A run, or its folder.
+        latency_ms: Your budget for one image, which shapes the advice.
+        gpu_hours: Your budget for training, which shapes the advice.
+    """
+    opened = open_run(run)
+    evidence = whole_evidence(opened)
+    return replace(assess_run(opened, evidence), advice=advice.choose_model(evidence, latency_ms, gpu_hours))

@@ -6,8 +6,8 @@ FEW, MANY = 10_000, 100_000
 TIGHT_MS, TIGHT_HOURS = 10, 4
 
 
-def choose_model(evidence: Evidence, latency_ms: float | None, gpu_hours: float | None) -> list[str]:
-    images, lines = evidence.info.get("splits", {}).get("train"), []
+def choose_model(evidence: Evidence, latency_ms: float | None = None, gpu_hours: float | None = None) -> list[str]:
+    images, lines = evidence.info.splits.get("train"), []
     if latency_ms is not None and latency_ms < TIGHT_MS:
         lines.append(f"under {TIGHT_MS} ms an image, a CNN is the safer choice. Check with attnscope compare --onnx.")
     if gpu_hours is not None and gpu_hours < TIGHT_HOURS:

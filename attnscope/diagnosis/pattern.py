@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from attnscope.diagnosis import remedies
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.records import Finding, Forecast
+from attnscope.schema.findings import Finding, Forecast
+from attnscope.schema.run_info import RunKind
 
 COLLAPSED = 0.35
 SCATTERED = 0.80
@@ -35,9 +37,7 @@ def sentence(pattern: str | None) -> str:
 def _means(evidence: Evidence) -> dict[str, np.ndarray]:
     """[head, 2] by layer. A layer with one query has nothing to be selective between, and is left out."""
     scatter, collapse = map(evidence.main.head_means, ("scatter", "collapse"))
-    kept = [
-        name for name, layout in evidence.info["layers"].items() if layout["query_grid"] or layout["query_prefix"] > 1
-    ]
+    kept = [name for name, layout in evidence.info.layers.items() if layout.query_grid or layout.query_prefix > 1]
     return {name: np.stack([scatter[name], collapse[name]], 1) for name in kept}
 
 
@@ -46,9 +46,9 @@ def by_head(evidence: Evidence) -> dict[str, list[str]]:
 
 
 def _started_at(evidence: Evidence) -> float:
-    """Pretrained models have healthy sinks, so collapse is counted from where a run began."""
+    """The collapse at step 0, or NaN if that is lost. It is counted from there: pretrained models have sinks."""
     collapse = evidence.curve("collapse")
-    return float(np.nan_to_num(collapse[0])) if len(collapse) > 1 and evidence.steps[0] <= 0 else 0.0
+    return float(collapse[0]) if len(collapse) > 1 and evidence.steps[0] <= 0 else 0.0
 
 
 def overall(evidence: Evidence) -> str | None:
@@ -62,9 +62,9 @@ def early_index(evidence: Evidence) -> int | None:
     """The record that a forecast is made from: the last one in the first fifth of the run, and not the start."""
     steps = evidence.steps
     usable = np.flatnonzero(np.isfinite(evidence.curve("collapse")) & (steps > 0))
-    if evidence.info.get("kind") != "training" or not len(usable):
+    if evidence.info.kind != RunKind.TRAINING or not len(usable):
         return None
-    planned = evidence.info.get("planned")
+    planned = evidence.info.planned
     early = usable[steps[usable] <= EARLY * planned] if planned else usable
     return int(early[-1] if len(early) else usable[0])
 
@@ -76,7 +76,7 @@ def forecast_features(evidence: Evidence, index: int) -> np.ndarray:
 
 
 def forecast(evidence: Evidence) -> Forecast | None:
-    if (index := early_index(evidence)) is None:
+    if (index := early_index(evidence)) is None or np.isnan(_started_at(evidence)):
         return None
     odds = np.exp(np.dot(FORECAST_WEIGHTS, [1, *forecast_features(evidence, index)]))
     probability = float(odds / (1 + odds))
@@ -84,7 +84,7 @@ def forecast(evidence: Evidence) -> Forecast | None:
 
 
 def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forecast | None) -> list[Finding]:
-    means = _means(evidence)
+    means, remedy = _means(evidence), remedies.lower_rate(evidence, weight_decay=0.05)
 
     def worst(column: int) -> tuple[float, tuple[str, ...]]:
         heads = [
@@ -97,14 +97,22 @@ def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forec
         value, heads = worst(1)
         step = AGAINST_COLLAPSE
         if verdict == "healthy":
+            remedy = {}
             step = "Look at the maps: where one spot decides the class, every query may rightly look at it."
-        return [Finding("collapsed", sentence(pattern), value, COLLAPSED + _started_at(evidence), step, heads)]
-    is_early = evidence.steps[-1] < (evidence.info.get("planned") or np.inf) / 2
+        return [
+            Finding(
+                "collapsed", sentence(pattern), value, COLLAPSED + _started_at(evidence), step, heads, remedy=remedy
+            )
+        ]
+    is_early = evidence.steps[-1] < (evidence.info.planned or np.inf) / 2
     if ahead and ahead.probability >= SURE and is_early:
         message = f"At step {ahead.step}, attention is heading for collapse ({ahead.probability:.0%} likely)."
-        return [Finding("collapse_ahead", message, ahead.probability, SURE, AGAINST_COLLAPSE, worst(1)[1])]
+        return [
+            Finding("collapse_ahead", message, ahead.probability, SURE, AGAINST_COLLAPSE, worst(1)[1], remedy=remedy)
+        ]
     if pattern == "scattered" and verdict == "overfitting":
         value, heads = worst(0)
         message = f"{sentence(pattern)} Healthy runs show this too, so it is no sign of overfitting."
-        return [Finding("scattered", message, value, SCATTERED, "Try a CNN, a hybrid or pretrained weights.", heads)]
+        step = "Try a CNN, a hybrid or pretrained weights."
+        return [Finding("scattered", message, value, SCATTERED, step, heads, is_urgent=False)]
     return []

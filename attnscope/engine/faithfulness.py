@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.engine.runner import Engine
-from attnscope.metrics.outputs import log_probabilities
-from attnscope.records import Arrays
+from attnscope.schema.image_table import Arrays
 
 STEPS = 10
 PASSES = 2 * (STEPS - 1)
@@ -22,8 +21,7 @@ def faithfulness(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor, 
     blank = images.mean((2, 3), keepdim=True).expand_as(images)
 
     def probability(batch: Tensor) -> np.ndarray:
-        logits = engine.start(batch, names=(), layers=False)()["logits"]
-        return np.exp(log_probabilities(logits))[np.arange(len(batch)), targets.numpy()]
+        return engine.task.strength(engine.logits(batch))[np.arange(len(batch)), targets.numpy()]
 
     whole, nothing, found = probability(images), probability(blank), {}
     for method, heat in (maps | {"random": np.ones_like(next(iter(maps.values())))}).items():

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attnscope.engine import outputs
-from attnscope.engine.plan import Plan, Spot
-from attnscope.engine.reduce import Reduction, Weights, summarise
-from attnscope.engine.tap import Fused, Tap, Written
+from attnscope.engine.reduction import Reduction, Weights, summarise
+from attnscope.engine.tracing import model_output
+from attnscope.engine.tracing.plan import Plan, TargetLayer
+from attnscope.engine.tracing.tap import Fused, Tap, Written
 from attnscope.errors import ModelError
+from attnscope.tasks import Task
 
 # Matrices are worked in pieces of this many values: what a processor's cache holds, or plenty for a GPU.
 CPU_PIECE, GPU_PIECE = 1 << 19, 1 << 27
@@ -46,8 +47,11 @@ def block_names(plan: Plan) -> list[str]:
 class Pass:
     """`needs` may hold "metrics", "full", "head_means", "attention_gradient", "features" and "blocks"."""
 
-    def __init__(self, model: nn.Module, plan: Plan, weights: list[Weights | None], needs: Collection[str]) -> None:
-        self.model, self.plan, self.weights, self.needs = model, plan, weights, needs
+    def __init__(
+        self, model: nn.Module, plan: Plan, task: Task, weights: list[Weights | None], needs: Collection[str]
+    ) -> None:
+        self.model, self.plan, self.task, self.weights, self.needs = model, plan, task, weights, needs
+        self.layers = [layer for layer in weights if layer]
         self.arrays: dict[str | tuple[str, ...], Tensor] = {}
         self._reductions: dict[Weights, dict[str, Reduction]] = {}
         self.head_means: list[Tensor] = []
@@ -57,30 +61,30 @@ class Pass:
         self.block_means: list[Tensor] = []
         self._sites = iter(zip(plan.sites, weights, strict=True))
 
-    def sides(self, images: Tensor) -> Tensor:
-        """Class scores as [1 + blocks, image, class]. One logit gives two classes, the first its opposite."""
+    def class_scores(self, images: Tensor) -> Tensor:
+        """Run the model, and return what maps explain as [1 + blocks, image, class]."""
         self.images = images
         with Tap(self, torch.is_grad_enabled()) as tap:
-            output = outputs.call(self.model, images)
+            output = model_output.call(self.model, images)
         if next(self._sites, None):
             raise ModelError("The model runs different layers on different images, which cannot be captured.")
         if self.plan.logits is None:
             return torch.zeros(0)
-        logits = tap.unsquashed(outputs.tensors(output)[self.plan.logits])
-        logits = logits.reshape(-1, len(images), self.plan.classes).float()
+        logits = tap.unsquashed(model_output.tensors(output)[self.plan.logits])
+        logits = logits.reshape(-1, len(images), self.plan.outputs).float()
         self.logits = logits[0].detach()
-        return torch.cat([-logits, logits], 2) if self.plan.classes == 1 else logits
+        return self.task.class_scores(logits, torch)
 
     def run(self, images: Tensor, targets: Tensor | None = None) -> "Pass":
         with ExitStack() as undo, torch.set_grad_enabled(bool(NEEDS_GRAPH & set(self.needs))):
             if "features" in self.needs:
-                undo.enter_context(self.at_spot(self._keep_features))
+                undo.enter_context(self.at_target_layer(self._keep_features))
             for name in block_names(self.plan) if "blocks" in self.needs else ():
                 undo.enter_context(replace_output(self.model.get_submodule(name), 0, self._keep_block))
-            sides = self.sides(images)
+            by_class = self.class_scores(images)
             if self.plan.logits is not None:
-                self.targets = sides[0].argmax(1) if targets is None else targets
-                scores = sides.gather(2, self.targets.expand(len(sides), -1)[..., None])
+                self.targets = by_class[0].argmax(1) if targets is None else targets
+                scores = by_class.gather(2, self.targets.expand(len(by_class), -1)[..., None])
                 self.score, self.block_score = scores[0].sum(), scores[1:].sum()
         with torch.autocast(images.device.type, enabled=False):
             for layers in self._reductions.values() if "metrics" in self.needs else ():
@@ -88,12 +92,12 @@ class Pass:
         return self
 
     @property
-    def spot(self) -> Spot:
-        assert self.plan.spot is not None
-        return self.plan.spot
+    def target_layer(self) -> TargetLayer:
+        assert self.plan.target_layer is not None
+        return self.plan.target_layer
 
-    def at_spot(self, change: Callable[[Tensor], Tensor]) -> Any:
-        return replace_output(self.model.get_submodule(self.spot.module), self.spot.call, change)
+    def at_target_layer(self, change: Callable[[Tensor], Tensor]) -> Any:
+        return replace_output(self.model.get_submodule(self.target_layer.module), self.target_layer.call, change)
 
     def _keep_features(self, features: Tensor) -> Tensor:
         # Weights are frozen, so the graph starts here. The copy is for in-place operations further on.

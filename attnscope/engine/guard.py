@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from attnscope import random_state
 from attnscope.errors import ModelError
 
 
@@ -50,9 +51,7 @@ def seed(number: int, device: torch.device | None) -> None:
 def own_randomness(device: torch.device | None = None) -> Iterator[None]:
     """Inside, Python, NumPy and torch draw from a fixed seed. Afterwards they go on as if nothing was drawn."""
     with ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        undo.enter_context(random_state.preserved())
         if device is not None and device.type != "cpu":
             backend = torch.get_device_module(device)
             undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
@@ -68,6 +67,19 @@ def _restore(state: dict[str, Any], saved: dict[str, Any], contents: dict[str, d
         if items or saved[name]:
             saved[name].clear()
             saved[name].update(items)
+
+
+def _replace_inference_tensors(model: nn.Module) -> None:
+    """Put plain copies in place of tensors that were made under inference_mode, since those can join no graph."""
+    copies: dict[int, Tensor] = {}
+    for module in model.modules():
+        for home in (module._parameters, module._buffers, vars(module)):
+            for name, tensor in home.items():
+                if isinstance(tensor, Tensor) and tensor.is_inference():
+                    if id(tensor) not in copies:
+                        plain = tensor.detach().clone()
+                        copies[id(tensor)] = nn.Parameter(plain, False) if isinstance(tensor, nn.Parameter) else plain
+                    home[name] = copies[id(tensor)]  # type: ignore[assignment]
 
 
 @contextmanager
@@ -90,6 +102,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
                 state["grad_checkpointing"] = False
             if "_original_forward" in state:  # accelerate wraps forward in autocast
                 state["forward"] = state["_original_forward"]
+        _replace_inference_tensors(model)
         for parameter in model.parameters():
             if parameter.requires_grad:
                 undo.callback(parameter.requires_grad_, True)

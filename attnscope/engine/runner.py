@@ -8,12 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from attnscope.engine import fast, methods, transfer
+from attnscope.engine import methods
+from attnscope.engine.backends import BACKENDS
+from attnscope.engine.devices import transfer
 from attnscope.engine.forward import Pass
 from attnscope.engine.guard import placement
-from attnscope.engine.plan import plan_for
-from attnscope.errors import InputError, ModelError
-from attnscope.records import HEAD_METRICS, Arrays
+from attnscope.engine.reduction import weights_for
+from attnscope.engine.tracing.plan import plan_for
+from attnscope.errors import InputError, ModelError, first_line
+from attnscope.schema.capture import HEAD_METRICS
+from attnscope.schema.image_table import Arrays
+from attnscope.tasks import Task, task_for
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 TENSOR_FLOAT_SLACK = 50
@@ -35,7 +40,7 @@ def _batch_size(device: torch.device, has_attention: bool, is_low: bool, shape: 
 
 
 class Engine:
-    """Use it inside `guard.borrowed(model)`."""
+    """A model that is traced and ready for batches. Use it inside `guard.borrowed(model)`."""
 
     def __init__(
         self,
@@ -54,8 +59,12 @@ class Engine:
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
         self.batch_size = batch_size or _batch_size(self.device, bool(self.plan.sites), precision != "float32", shape)
-        self._weights = self.plan.weights(self.device)
-        self._fast: AbstractContextManager[object] = nullcontext()
+        self.task: Task = task_for(self.plan.outputs)(self.plan.outputs)
+        """What the model's outputs alone suggest, until the caller knows the targets."""
+        self.fast_path_dropped = ""
+        """Why a backend was tried and not kept."""
+        self._weights = weights_for(self.plan, self.device)
+        self._backend: AbstractContextManager[object] | None = None
         if self.bytes_per_image() > MAX_ATTENTION_BYTES:
             raise ModelError(
                 f"Full attention would take {self.bytes_per_image() / 2**30:.1f} GiB for each image, past the "
@@ -64,37 +73,46 @@ class Engine:
 
     @property
     def is_fast(self) -> bool:
-        return isinstance(self._fast, fast.Fast)
+        return self._backend is not None
 
     def bytes_per_image(self) -> int:
         per_head = [
             (layout, len(HEAD_METRICS) + layout.keys.count * (1 + self.full_attention * layout.queries.count))
             for layout in self.plan.layers.values()
         ]
-        return 4 * (self.plan.classes + sum(layout.groups.order.shape[1] * values for layout, values in per_head))
+        return 4 * (self.plan.outputs + sum(layout.groups.order.shape[1] * values for layout, values in per_head))
 
     def speed_up(self, sample: Tensor, images: int) -> None:
-        """Take the fast path if it will pay for `images` images and gives the plain path's result on `sample`."""
-        if self.dtype != torch.float32 or not fast.suits(self.model, self.device, images):
+        """Take a backend if it will pay for `images` images and gives the plain path's result on `sample`."""
+        backend = next((backend for backend in BACKENDS if backend.suits(self.model, self.device, images)), None)
+        if backend is None or self.dtype != torch.float32:
             return
-        own = [name for name in self.methods if methods.METHODS[name].needs]
-        precision, self.precision = self.precision, "float32"
+        precision = self.precision
         try:
-            is_coarse = self.device.type == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-            tolerance = 1e-4 * (TENSOR_FLOAT_SLACK if is_coarse else 1)
-            plain = self._once(sample, None, own, False)
-            self._fast = fast.Fast()
-            quick = self._once(sample, plain.get("targets"), own, False)
-            agrees = all(
-                (quick[name] - x).abs().max() <= tolerance * (1 if name == "logits" else 10) * x.abs().max()
-                for name, x in plain.items()
-            )
-            if precision != self.precision:  # Too coarse to compare, but its kernels must exist.
-                self.precision = precision
-                self._once(sample, None, own, False)
-        except Exception:  # Whatever the model does that the fast path cannot, the plain path still can.
-            agrees = False
-        self.precision, self._fast = precision, self._fast if agrees else nullcontext()
+            self.fast_path_dropped = self._disagreement(backend.make(), sample)
+        except Exception as error:  # Whatever the model does that the backend cannot, the plain path still can.
+            self.fast_path_dropped = f"it failed on this model ({first_line(error)})"
+        self.precision = precision
+        if self.fast_path_dropped:
+            self._backend = None
+
+    def _disagreement(self, backend: AbstractContextManager[object], sample: Tensor) -> str:
+        """Switch to `backend`, and return how its result differs from the plain path's, or nothing."""
+        own = [name for name in self.methods if methods.METHODS[name].needs]
+        is_coarse = self.device.type == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+        tolerance = 1e-4 * (TENSOR_FLOAT_SLACK if is_coarse else 1)
+        precision, self.precision = self.precision, "float32"
+        plain = self._once(sample, None, own, False)
+        self._backend = backend
+        quick = self._once(sample, plain.get("targets"), own, False)
+        if precision != self.precision:  # Too coarse to compare, but its kernels must exist.
+            self.precision = precision
+            self._once(sample, None, own, False)
+        for name, expected in plain.items():
+            allowed = tolerance * (1 if name == "logits" else 10) * expected.abs().max()
+            if not (quick[name] - expected).abs().max() <= allowed:
+                return f"its {name} differed from the model's own"
+        return ""
 
     def _once(self, images: Tensor, targets: Tensor | None, names: Sequence[str], layers: bool) -> dict[Any, Tensor]:
         needs = {need for name in names for need in methods.METHODS[name].needs}
@@ -104,12 +122,16 @@ class Engine:
         images = transfer.upload(images, self.device).to(self.dtype, copy=True)
         targets = None if targets is None else transfer.upload(targets, self.device)
         low = PRECISIONS[self.precision]
-        with self._fast, torch.autocast(self.device.type, low, enabled=low is not None):
-            done = Pass(self.model, self.plan, self._weights, needs).run(images, targets)
+        with self._backend or nullcontext(), torch.autocast(self.device.type, low, enabled=low is not None):
+            done = Pass(self.model, self.plan, self.task, self._weights, needs).run(images, targets)
         found = done.arrays | {f"maps/{name}": methods.METHODS[name].compute(done).detach() for name in names}
         if self.plan.logits is not None:
             found |= {"logits": done.logits, "targets": done.targets}
         return found
+
+    def logits(self, images: Tensor) -> np.ndarray:
+        """[image, output], from a pass that keeps nothing else."""
+        return self.start(images, names=(), layers=False)()["logits"]
 
     def start(
         self,

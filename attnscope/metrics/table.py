@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from attnscope.images import pictures, similarity
-from attnscope.metrics import maps, outputs, stability
-from attnscope.metrics.intervals import finite_mean
-from attnscope.records import HEAD_METRICS, Arrays, Capture, under
+from attnscope.data import pictures, similarity
+from attnscope.intervals import finite_mean
+from attnscope.metrics import maps, stability
+from attnscope.schema.capture import HEAD_METRICS, Capture
+from attnscope.schema.image_table import Arrays, under
+from attnscope.tasks import Task
 
 EXPLANATIONS = {
     "correct": "Share of labelled images that the model gets right.",
+    "accuracy": "The share that the model gets right, with every class weighed alike.",
+    "images": "How many images the score and the loss rest on.",
     "loss": "Plain cross-entropy in evaluation mode, with no smoothing or augmentation.",
     "confidence": "Probability of the predicted class.",
     "entropy": "How widely a query spreads its attention, in nats.",
@@ -40,7 +44,7 @@ def explain(metric: str) -> str:
 
 def title(metric: str) -> str:
     method, _, name = metric.rpartition(".")
-    words = "accuracy" if name == "correct" else name.replace("_", " ")
+    words = {"correct": "accuracy", "accuracy": "balanced accuracy"}.get(name, name.replace("_", " "))
     return words.capitalize() + (f" ({method})" if method else "")
 
 
@@ -49,21 +53,15 @@ def headline(capture: Capture) -> list[str]:
     of_maps = ("concentration", "view_stability", "neighbour_stability", "mask_share", "mask_peak")
     names = ["correct", "confidence", "scatter", "collapse", "selectivity", "distance"]
     names += [f"{method}.{name}" for name in of_maps for method in capture.maps]
-    names += [f"{method}.mask_area" for method in list(capture.maps)[:1]]
+    names += [f"{capture.primary_method}.mask_area"]
     names += [f"{method}.empty" for method in capture.maps if np.any(capture.metrics[f"{method}.empty"])]
     return [name for name in names if np.isfinite(capture.metrics.get(name, np.nan)).any()]
 
 
-def per_image(arrays: Arrays, layers: list[str]) -> Arrays:
+def per_image(arrays: Arrays, layers: list[str], task: Task) -> Arrays:
     """What can be said of each image without the others."""
-    table, found = {}, {}
-    if "logits" in arrays:
-        chances = outputs.log_probabilities(arrays["logits"])
-        labels, found["predicted"] = arrays["labels"], chances.argmax(1).astype(np.int32)
-        highest = chances[np.arange(len(labels)), found["predicted"]]
-        table["correct"] = np.where(labels >= 0, (found["predicted"] == labels) & np.isfinite(highest), np.nan)
-        table["loss"] = np.where(labels >= 0, -chances[np.arange(len(labels)), labels], np.nan)
-        table["confidence"] = np.exp(highest)
+    found = task.per_image(arrays["logits"], arrays["labels"]) if "logits" in arrays else {}
+    table = {}
     for name in HEAD_METRICS if layers else ():
         heads = [arrays[f"layers/{layer}/{name}"] for layer in layers]
         if name == "max_logit":
@@ -82,11 +80,9 @@ def per_image(arrays: Arrays, layers: list[str]) -> Arrays:
     return found | {f"metrics/{name}": values.astype(np.float32) for name, values in table.items()}
 
 
-def across_images(arrays: Arrays) -> Arrays:
-    """What needs the whole set: each image's neighbour, and how well their maps agree."""
-    found = {
-        "neighbours": arrays["neighbours"] if "neighbours" in arrays else similarity.neighbours(arrays["signatures"])
-    }
+def across_images(arrays: Arrays, neighbours: np.ndarray | None = None) -> Arrays:
+    """What needs the whole set: each image's neighbour, unless those are given, and how well their maps agree."""
+    found = {"neighbours": similarity.neighbours(arrays["signatures"]) if neighbours is None else neighbours}
     for method, heat in under(arrays, "maps").items():
         values = stability.across_neighbours(np.asarray(heat), found["neighbours"])
         found[f"metrics/{method}.neighbour_stability"] = values.astype(np.float32)

@@ -1,48 +1,63 @@
 """Opening a run."""
 
-import json
 import os
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from attnscope.errors import RunError, some
-from attnscope.records import Arrays, Capture
-from attnscope.store import files
-from attnscope.store.folder import IMAGE_ARRAYS, Folder, is_table
-from attnscope.store.stacked import Stacked
+from attnscope import random_state
+from attnscope.errors import DamagedFile, DamageWarning, RunError, some
+from attnscope.schema.capture import Capture
+from attnscope.schema.display import ShownInNotebooks
+from attnscope.schema.manifest import SPLITS, Manifest
+from attnscope.schema.predictions import Predictions
+from attnscope.schema.run_info import RunInfo
+from attnscope.store import codec, history, locks
+from attnscope.store.folder import Folder, predictions_name
+from attnscope.store.log import Ending
+from attnscope.store.steps import curves
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SPLIT_ORDER = ("val", "test", "all", "train", "other")
-MAX_LOG_BYTES = 1 << 30
 
-
-def stacked(folder: Folder, step: int, split: str, contents: dict[str, Any]) -> Arrays:
-    """Every array of a split's shards, unread."""
-    paths = {
-        shared: [folder.shard(None if shared else step, split, n) for n in range(len(contents["counts"]))]
-        for shared in (True, False)
-    }
-    return {
-        name: Stacked(name, paths[name in IMAGE_ARRAYS], contents["counts"], shape)
-        for name, shape in contents["shapes"].items()
-    }
-
-
-class Run:
+class Run(ShownInNotebooks):
     """A run folder. It may still be growing: `steps` and `history` always tell its present state."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.folder = path, Folder(path)
-        with files.read(self.folder.manifest) as file:
-            self.info = file.about()
+        self.path, self.folder = path, Folder.at(path)
         self.damaged: dict[str, str] = {}
-        """Files that were passed over while reading, with the cause."""
-        self._log: tuple[object, list[dict[str, Any]]] = (None, [])
+        """The files that were found damaged or missing so far, each with a sentence that says so."""
+        self._history: tuple[object, history.History] | None = None
+        self.info = self._read_info()
+
+    def _read_info(self) -> RunInfo:
+        try:
+            return codec.read_info(self.folder.run_file)
+        except DamagedFile as problem:
+            for step in reversed(self.steps):  # Every summary holds a copy.
+                with suppress(DamagedFile):
+                    info = codec.read_summary(self.folder.summary(step)).info
+                    self._note(problem)
+                    return info
+            raise
+
+    def _note(self, problem: DamagedFile) -> None:
+        if problem.path not in self.damaged:
+            self.damaged[problem.path] = str(problem)
+            warnings.warn(str(problem), DamageWarning, stacklevel=3)
+
+    @contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        """End the block at the first damaged file, and add that to `damaged` where it would be raised."""
+        try:
+            yield
+        except DamagedFile as problem:
+            self._note(problem)
 
     @property
     def steps(self) -> list[int]:
@@ -51,54 +66,44 @@ class Run:
     @property
     def splits(self) -> list[str]:
         """Held-out images first."""
-        return [split for split in SPLIT_ORDER if split in self.info.get("splits", {})]
+        return [split for split in SPLITS if split in self.info.splits]
+
+    @property
+    def ending(self) -> Ending | None:
+        """How long the run took and the like, if it finished."""
+        return self.read_history().ending
 
     @property
     def state(self) -> str:
         """One of "live", "finished" and "stopped"."""
-        import filelock
+        return "live" if locks.has_writer(self.path) else "finished" if self.ending else "stopped"
 
-        with suppress(PermissionError, OSError):  # a folder that we may not write to has no writer of ours
-            try:
-                if self.folder.lock.exists():
-                    with filelock.FileLock(self.folder.lock, blocking=False):
-                        pass
-            except filelock.Timeout:
-                return "live"
-        lines = self.lines()
-        return "finished" if lines and lines[-1].get("event") == "finished" else "stopped"
+    def read_history(self) -> history.History:
+        """Every step's entry. The files are read again only when they change."""
+        stamp: object = self.steps
+        with suppress(OSError):
+            status = self.folder.log.stat()
+            stamp = (stamp, status.st_size, status.st_mtime_ns)
+        if self._history is None or self._history[0] != stamp:
+            self._history = (stamp, history.read(self.folder))
+        for problem in self._history[1].problems:
+            self._note(problem)
+        return self._history[1]
 
-    def lines(self) -> list[dict[str, Any]]:
-        """The log. A line that a kill cut short is passed over."""
-        if not self.folder.log.is_file():
-            return []
-        status = self.folder.log.stat()
-        if status.st_size > MAX_LOG_BYTES:
-            raise RunError(f"{self.folder.log} is past the limit of 1 GiB.")
-        if self._log[0] != (stamp := (status.st_size, status.st_mtime_ns)):
-            lines = []
-            for text in self.folder.log.read_bytes().splitlines():
-                with suppress(ValueError, RecursionError):
-                    if isinstance(line := json.loads(text), dict):
-                        lines.append(line)
-            self._log = (stamp, lines)
-        return self._log[1]
-
-    def _by_step(self) -> dict[int, dict[str, Any]]:
-        latest = {line["step"]: line for line in self.lines() if isinstance(line.get("step"), int)}
-        return {step: latest.get(step, {}) for step in self.steps}
+    def whole_steps(self) -> list[int]:
+        """The steps none of whose files is damaged. All damage that is found on the way goes into `damaged`."""
+        steps = self.steps
+        found = history.damaged_files(self.folder, self.read_history(), self.info.identity is not None)
+        for problems in found.values():
+            for problem in problems:
+                self._note(problem)
+        return [step for step in steps if step not in found]
 
     def curves(self) -> dict[str, np.ndarray]:
-        """[step], by name: "step", the user's scalars, and each metric's mean as SPLIT/METRIC."""
-        lines = self._by_step()
-        rows = [line.get("scalars", {}) for line in lines.values()]
-        try:
-            names = dict.fromkeys(name for row in rows for name in row)
-            found = {name: np.array([row.get(name) for row in rows], float) for name in names}
-        except (TypeError, ValueError, AttributeError) as error:
-            raise RunError(f"{self.folder.log} is damaged: it holds a scalar that is no number.") from error
-        return {"step": np.array(list(lines), int)} | {k: v for k, v in found.items() if k != "step"}
+        """[step], by name: "step", the user's scalars, and each metric as SPLIT/METRIC. NaN where it is not known."""
+        return curves(self.read_history().entries)
 
+    @random_state.preserved()
     def history(self) -> "pd.DataFrame":
         """`curves` as a table."""
         import pandas as pd
@@ -108,61 +113,68 @@ class Run:
     def head_paths(self) -> dict[int, dict[str, np.ndarray]]:
         """By step and metric, the mean on held-out images of every head, layer after layer."""
         return {
-            step: {name: np.array(values, float) for name, values in line["heads"].items()}
-            for step, line in self._by_step().items()
-            if line.get("heads")
+            step: {name: np.array(values, float) for name, values in entry.heads.items()}
+            for step, entry in self.read_history().entries.items()
+            if entry.heads
         }
 
+    def manifest(self) -> Manifest:
+        """Every image of the run, with its id, target and split."""
+        if self.info.identity is None:
+            raise RunError(f"{self.path} is of format version 1, which keeps no manifest.")
+        return codec.read_manifest(self.folder.manifest)
+
     def load(self, step: int | None = None, split: str | None = None) -> Capture:
-        """By default the last step that opens, and the held-out images."""
+        """The maps and metrics of `split` at `step`: by default the held-out images, and the last whole step."""
         steps = self.steps
         if not steps:
-            raise RunError(f"{self.path} holds no finished step yet.")
+            self.read_history()
+            raise RunError(" ".join([f"{self.path} holds no finished step yet.", *self.damaged.values()]))
         if split is not None and split not in self.splits:
             raise RunError(f"{self.path} has no split '{split}', only {some(self.splits)}.")
         if step is not None and step not in steps:
             raise RunError(f"{self.path} has no step {step}. Its steps run from {steps[0]} to {steps[-1]}.")
-        for candidate in reversed(steps[1:]) if step is None else ():
-            try:
-                return self._load(candidate, split)
-            except RunError as error:
-                self.damaged[str(self.folder.summary(candidate))] = str(error)
-        return self._load(steps[0] if step is None else step, split)
+        *earlier, first = reversed([step] if step is not None else self.whole_steps() or steps)
+        for candidate in earlier:
+            with self.noting_damage():
+                return self._load(candidate, split or self.splits[0])
+        return self._load(first, split or self.splits[0])
 
-    def _load(self, step: int, split: str | None) -> Capture:
-        with files.read(self.folder.summary(step)) as file:
-            split = split or self.splits[0]
-            about = file.about()
-            contents = about["splits"][split]
-            count = sum(contents["counts"])
-            table = {name: file.dataset(f"{split}/{name}")[:] for name in contents["table"]}
-            if any(values.shape != (count,) for values in table.values()) or "labels" not in table:
-                raise ValueError("its columns differ in length")
-            stored = stacked(self.folder, step, split, contents)
-            arrays = {name: array for name, array in stored.items() if not is_table(name)} | table
-            info = about["info"] | {"step": step, "split": split, "head_means": contents["head_means"]}
-            if any(x["heads"] != arrays[f"layers/{k}/scatter"].shape[1] for k, x in info.get("layers", {}).items()):
-                raise ValueError("its layers and its arrays differ in their number of heads")
-            if table["labels"].max(initial=0) >= max(arrays["logits"].shape[1] if "logits" in arrays else 0, 2):
-                raise ValueError("it holds a label that the model has no output for")
-            return Capture(arrays, info.get("classes", []), info, contents["skipped"])
+    def _load(self, step: int, split: str) -> Capture:
+        return codec.read_capture(self.folder, step, split)
+
+    def predictions(self, step: int | None = None, split: str | None = None) -> Predictions | None:
+        """The model's answer on every image of `split` that was scored at `step`, with the defaults of `load`.
+
+        That is often more images than have maps. None for a model with no head.
+        """
+        return self.predictions_for(self.load(step, split))
+
+    def predictions_for(self, capture: Capture) -> Predictions | None:
+        """`predictions` at the step and in the split of a `capture` that is loaded already."""
+        entry, name = self.read_history().entries.get(capture.step), predictions_name(capture.split)
+        if entry and name in entry.files:
+            return codec.read_predictions(self.folder.step(capture.step) / name, capture.info)[1]
+        return capture.predictions
+
+    def checkpoint_predictions(self) -> tuple[int, Predictions] | None:
+        """The step of `best.pt` and its answers on all held-out images, where `train` made the run."""
+        with self.noting_damage():
+            if self.info.train_config and self.folder.held_out.exists():
+                return codec.read_predictions(self.folder.held_out, self.info)
+        return None
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.steps)} steps, splits {self.splits}>"
 
-    def _repr_html_(self) -> str:
-        from attnscope.sharing.report import run_html
-
-        return run_html(self)
-
 
 def open_run(path: "str | os.PathLike[str] | Run") -> Run:
-    """Open a run folder, finished or still being written."""
+    """Open the run folder at `path`, finished or still being written. A `Run` is returned as it is."""
     if isinstance(path, Run):
         return path
     folder = Path(path).expanduser()
     if not folder.exists():
         raise RunError(f"{folder} does not exist.")
-    if not Folder(folder).manifest.exists():
+    if not Folder.at(folder).is_run():
         raise RunError(f"{folder} is not a run: it has no run.h5. Make one with attnscope capture or train.")
     return Run(folder)

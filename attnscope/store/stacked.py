@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from attnscope.errors import RunError
-from attnscope.store import files
+from attnscope.store import hdf5
 
 
 class Stacked(np.lib.mixins.NDArrayOperatorsMixin):
@@ -25,10 +24,10 @@ class Stacked(np.lib.mixins.NDArrayOperatorsMixin):
         parts = []
         for shard in np.unique(shards):
             local = wanted[shards == shard] - self._starts[shard]
-            with files.read(self._paths[shard]) as file:
+            with hdf5.read(self._paths[shard]) as file:
                 data = file.dataset(self._name)
                 if data.shape != (self._starts[shard + 1] - self._starts[shard], *self.shape[1:]):
-                    raise RunError(f"{self._paths[shard]} is damaged: {self._name} has the wrong shape.")
+                    raise hdf5.Malformed(f"{self._name} has the wrong shape")
                 is_range = local[-1] - local[0] == len(local) - 1
                 parts.append(data[local[0] : local[-1] + 1] if is_range else data[local])
         if not parts:

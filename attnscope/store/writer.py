@@ -1,180 +1,200 @@
-"""The one way that anything is written to a run."""
+"""The one way that anything is written to a run. It touches no file that is not the run's own."""
 
-import hashlib
 import itertools
-import json
-import math
-import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import filelock
 import numpy as np
 
-from attnscope.errors import RunError
-from attnscope.metrics.intervals import finite_mean
-from attnscope.records import HEAD_METRICS, Arrays, Capture
-from attnscope.store import files
-from attnscope.store.folder import IMAGE_ARRAYS, Folder, is_table
-from attnscope.store.reader import Run, stacked
-
-LOGGED_HEAD_METRICS = ("scatter", "collapse")
-
-
-def _number(value: Any) -> float | None:
-    return float(f"{value:.6g}") if math.isfinite(value) else None
-
-
-def _row_shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape[1:] for name, array in arrays.items()}
-
-
-def identity(*facts: object) -> str:
-    """What a writer must share with a run to carry it on."""
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+from attnscope.errors import RunError, some
+from attnscope.schema.capture import Capture
+from attnscope.schema.image_table import Arrays
+from attnscope.schema.manifest import Manifest
+from attnscope.schema.predictions import Predictions
+from attnscope.schema.run_info import RunInfo
+from attnscope.store import atomic, codec, hdf5, history, locks, log
+from attnscope.store.folder import SHARD_NAME, Folder, is_table, predictions_name, shard_name
+from attnscope.store.steps import (
+    SplitContents,
+    StepEntry,
+    StepSummary,
+    logged_heads,
+    metric_means,
+    rounded,
+    score_scalars,
+)
 
 
-def is_unfinished(path: Path, identity: str) -> bool:
+def _checkpoint_files(folder: Folder, info: RunInfo) -> list[Path]:
+    return [folder.best_checkpoint, folder.last_checkpoint, folder.held_out] if info.train_config else []
+
+
+def stored_info(path: Path) -> RunInfo | None:
+    """Of the run at `path`, if there is one."""
+    if path.is_file():
+        raise RunError(f"{path} is a file. A run needs a folder.")
+    if not Folder(path).run_file.exists():
+        return None
     try:
-        run = Run(path)
-        return run.info.get("identity") == identity and run.state == "stopped"
+        return codec.read_info(Folder(path).run_file)
+    except RunError as error:
+        raise RunError(f"No run can be written to {path}: {error} Choose another folder.") from error
+
+
+def require_room(path: Path, info: RunInfo, accepts_version_1: bool = False) -> None:
+    """Refuse a folder that holds another run, or a file of someone else's under a name that this run needs."""
+    folder, stored = Folder(path), stored_info(path)
+    if stored is None:
+        taken = [folder.log, folder.manifest, *_checkpoint_files(folder, info), *folder.image_shards()]
+        taken += [step for step in folder.steps_home.glob("*") if step.name.removeprefix("-").isdecimal()]
+        if names := [str(file.relative_to(path)) for file in taken if file.exists() or file.is_symlink()]:
+            raise RunError(f"{path} already holds {some(names)}, which this run would replace. Choose another folder.")
+    elif stored.identity is None:
+        if not accepts_version_1 or (stored.kind, bool(stored.train_config)) != (info.kind, bool(info.train_config)):
+            raise RunError(f"{path} already holds a run of an earlier attnscope. Choose another folder.")
+    elif info.identity and (differences := info.identity.differences(stored.identity)):
+        raise RunError(f"{path} already holds a run with {some(differences, 3)}. Choose another folder.")
+
+
+def unfinished(path: Path) -> RunInfo | None:
+    """What made the run at `path`, if it was stopped before its end."""
+    try:
+        info = stored_info(path)
     except RunError:
-        return False
-
-
-class Shards:
-    """Writes and finds the shards of a run. Several processes may, each its own."""
-
-    def __init__(self, path: Path, info: dict[str, Any]) -> None:
-        self.folder, self.info = Folder(path), info
-
-    def has(self, step: int, split: str, shard: int) -> bool:
-        return self.folder.shard(step, split, shard).exists()
-
-    def write(self, step: int, split: str, shard: int, arrays: Arrays, skipped: dict[str, str]) -> None:
-        shared = self.folder.shard(None, split, shard)
-        if not shared.exists():
-            files.write(shared, {k: np.asarray(v) for k, v in arrays.items() if k in IMAGE_ARRAYS}, {"info": self.info})
-        count = len(arrays.get("labels", ()))
-        about = {"info": self.info, "count": count, "shapes": _row_shapes(arrays), "skipped": skipped}
-        own = {name: array for name, array in arrays.items() if name not in IMAGE_ARRAYS}
-        files.write(self.folder.shard(step, split, shard), own, about)
-
-    def contents(self, arrays: Arrays, skipped: dict[str, str]) -> dict[str, Any]:
-        """The list of contents of a split that is one shard, and still in memory."""
-        counts, means = [len(arrays["labels"])], self._listed(lambda name: finite_mean(arrays[name], 0))
-        return {"counts": counts, "shapes": _row_shapes(arrays), "skipped": skipped, "head_means": means}
-
-    def _listed(self, mean: Callable[[str], np.ndarray]) -> dict[str, Any]:
-        """Every head's mean, by metric and layer."""
-        layers = self.info.get("layers", ())
-        return {m: {name: list(map(_number, mean(f"layers/{name}/{m}"))) for name in layers} for m in HEAD_METRICS}
-
-    def gather(self, step: int, split: str, shards: int) -> tuple[Arrays, dict[str, Any]]:
-        """A split's arrays, with the per-image table in memory and the rest unread, and its list of contents."""
-        contents: dict[str, Any] = {"counts": [], "shapes": {}, "skipped": {}}
-        columns: dict[str, list[np.ndarray]] = {}
-        heads = {f"layers/{layer}/{name}": 0 for layer in self.info.get("layers", ()) for name in HEAD_METRICS}
-        sums, counts = Arrays(heads), Arrays(heads)
-        for shard in range(shards):
-            with files.read(self.folder.shard(step, split, shard)) as file:
-                about = file.about()
-                for name in filter(is_table, about["shapes"]):
-                    columns.setdefault(name, []).append(file.dataset(name)[:])
-                for name in heads if about["count"] else ():
-                    is_finite = np.isfinite(values := file.dataset(name)[:])
-                    sums[name] += values.sum(0, np.float64, where=is_finite)
-                    counts[name] += is_finite.sum(0)
-            contents["counts"].append(about["count"])
-            contents["shapes"] |= about["shapes"]
-            contents["skipped"] |= about["skipped"]
-        with np.errstate(invalid="ignore"):
-            means = {name: sums[name] / counts[name] for name in heads}
-        contents["head_means"] = self._listed(means.__getitem__)
-        table = {name: np.concatenate(parts) for name, parts in columns.items()}
-        return stacked(self.folder, step, split, contents) | table, contents
+        return None
+    return info if info and not locks.has_writer(path) and not history.read(Folder(path)).ending else None
 
 
 class Writer:
-    """Holds a run's lock. A run is carried on only by a writer with the same `identity`."""
+    """Holds a run's lock. A run is carried on only by a writer with the same identity.
 
-    def __init__(self, path: Path, info: dict[str, Any]) -> None:
-        self.folder = Folder(path)
-        self.check_free(path, info["identity"])
-        self._lock = filelock.FileLock(self.folder.lock, timeout=1, thread_local=False)
+    A run of version 1 has none that can be checked. With `accepts_version_1`, the caller does `adopt` or `set_aside`.
+    """
+
+    def __init__(self, path: Path, info: RunInfo, manifest: Manifest, accepts_version_1: bool = False) -> None:
+        self.folder, self.info, self._manifest = Folder(path), info, manifest
+        require_room(path, info, accepts_version_1)
+        self._lock = locks.acquire(path)
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-        except filelock.Timeout as error:
-            raise RunError(f"Another process is writing to {path}. Choose another folder.") from error
-        except OSError as error:
-            raise RunError(f"{path} cannot be written: {error.strerror}.") from error
-        try:
-            self.check_free(path, info["identity"])
-            for draft in path.rglob(".*.part"):
-                draft.unlink()
-            if not self.folder.manifest.exists():
-                files.write(self.folder.manifest, {}, info)
+            require_room(path, info, accepts_version_1)
+            stored = stored_info(path)
+            self.is_version_1 = stored is not None and stored.identity is None
+            for home in (".", "images", "steps/*"):
+                for draft in path.glob(f"{home}/.*{atomic.DRAFT_SUFFIX}"):
+                    draft.unlink()
+            if not self.is_version_1 and (stored is None or hdf5.defect(self.folder.manifest)):
+                self.adopt()
+            self.entries = self._entries()
         except BaseException:
             self._lock.release()
             raise
 
-    @staticmethod
-    def check_free(path: Path, identity: str | None) -> None:
-        if Folder(path).manifest.exists() and Run(path).info.get("identity") != identity:
-            raise RunError(f"{path} already holds a run of another model, other images or other settings. "
-                           "Choose another folder.")  # fmt: skip
-        if path.is_file():
-            raise RunError(f"{path} is a file. A run needs a folder.")
+    def adopt(self) -> None:
+        """Make the folder this job's run."""
+        hdf5.write(self.folder.run_file, {}, self.info)
+        codec.write_manifest(self.folder.manifest, self._manifest)
+        self.is_version_1 = False
 
-    def log(self, line: dict[str, Any]) -> None:
-        try:
-            with self.folder.log.open("a+b") as file:
-                if file.tell():
-                    file.seek(-1, os.SEEK_END)
-                cut_short = file.read(1) not in (b"", b"\n")
-                file.write(b"\n" * cut_short + json.dumps(line, separators=(",", ":")).encode() + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise RunError(f"{self.folder.log} cannot be written: {error.strerror}.") from error
+    def _entries(self) -> dict[int, StepEntry]:
+        """The steps so far. A log that lacks some of them is written again."""
+        found = history.read(self.folder)
+        if not found.is_log_whole:
+            atomic.write(self.folder.log, *(log.encode(entry) for entry in found.entries.values() if entry.scalars))
+        return found.entries
 
-    def set_aside_from(self, step: int) -> Path | None:
-        """Training went back to an earlier state: move this step and later ones to earlier/N, with the log."""
-        outdated = [later for later in self.folder.steps() if later >= step]
-        if not outdated:
+    def _copy_shared_files(self, place: Folder) -> None:
+        for file in (self.folder.run_file, self.folder.manifest, *self.folder.image_shards()):
+            if file.exists():
+                (copy := place.path / file.relative_to(self.folder.path)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+
+    def _make_earlier_runs_whole(self) -> None:
+        """Give what version 1 set aside its own copy of the files that it borrows, before those are replaced."""
+        for old in map(Folder.at, sorted(self.folder.earlier.glob("*"))):
+            if old.borrows_from and (steps := old.steps()):
+                (whole := Folder(old.path)).steps_home.mkdir(exist_ok=True)
+                log.append(whole.log, log.encode({"event": "branch", "from": steps[0]}))
+                for step in steps:
+                    old.step(step).rename(whole.step(step))
+                self._copy_shared_files(whole)
+
+    def set_aside(self, first: int | None = None) -> Path | None:
+        """Move the steps from `first` on, or all, to a run of their own in earlier/N, and return where that is."""
+        outdated = [step for step in self.entries if first is None or step >= first]
+        is_all = len(outdated) == len(self.entries)
+        if not outdated and not (first is None and self.is_version_1):
             return None
-        place = next(p for n in itertools.count(1) if not (p := self.folder.path / "earlier" / str(n)).exists())
-        if self.folder.log.exists():
-            files.replace(place / self.folder.log.name, lambda out: out.write(self.folder.log.read_bytes()))
-        for later in reversed(outdated):
-            self.folder.step(later).replace(place / self.folder.step(later).name)
-        return place
+        numbered = (self.folder.earlier / str(number) for number in itertools.count(1))
+        place = Folder(next(path for path in numbered if not path.exists()))
+        with atomic.writing(place.path):
+            self._make_earlier_runs_whole()
+            self._copy_shared_files(place)
+            place.steps_home.mkdir()
+            branch = [] if is_all else [log.encode({"event": "branch", "from": outdated[0]})]
+            atomic.write(place.log, *branch, self.folder.log.read_bytes() if self.folder.log.exists() else b"")
+            for step in reversed(outdated):
+                if self.folder.step(step).exists():
+                    self.folder.step(step).rename(place.step(step))
+                del self.entries[step]
+            if not is_all:
+                log.append(self.folder.log, log.encode({"event": "set_aside", "from": outdated[0]}))
+                return place.path
+            for file in filter(Path.exists, _checkpoint_files(self.folder, self.info)):
+                file.rename(place.path / file.name)
+            for file in (self.folder.log, *self.folder.image_shards()):
+                file.unlink(missing_ok=True)
+        self.adopt()
+        return place.path
+
+    def clear_unfinished(self, step: int) -> None:
+        """Remove what an interrupted attempt at `step` left."""
+        names = set(map(predictions_name, self.info.splits))
+        with atomic.writing(self.folder.step(step)):
+            for file in self.folder.step(step).glob("*.h5"):
+                if SHARD_NAME.fullmatch(file.name) or file.name in names:
+                    file.unlink()
+
+    def _write_predictions(self, step: int, predictions: Mapping[str, Predictions]) -> list[str]:
+        for split, found in predictions.items():
+            codec.write_predictions(self.folder.step(step) / predictions_name(split), found, step)
+        return list(map(predictions_name, predictions))
 
     def commit(
-        self, step: int, splits: dict[str, tuple[Capture, dict[str, Any]]], scalars: dict[str, float]
+        self,
+        splits: Mapping[str, tuple[Capture, SplitContents]],
+        predictions: Mapping[str, Predictions],
+        scalars: Mapping[str, float],
+        weight_sample: np.ndarray,
     ) -> dict[str, float]:
-        """Make a step exist, once its shards do. The first split is the held-out one. Returns all its scalars."""
-        means, table = dict(scalars), Arrays()
-        for split, (capture, contents) in splits.items():
-            contents["table"] = list(filter(is_table, capture.arrays))
-            table |= {f"{split}/{name}": capture.arrays[name] for name in contents["table"]}
-            for name, values in capture.metrics.items():
-                means[f"{split}/{'accuracy' if name == 'correct' else name}"] = float(finite_mean(values))
+        """Make a step exist, once its shards do, and return all its scalars. The first split is the held-out one.
+
+        `predictions` are for the splits in which more images were scored than captured.
+        """
         first, held_out = next(iter(splits.values()))
-        heads = {
-            name: [value for layer in held_out["head_means"][name].values() for value in layer]
-            for name in (LOGGED_HEAD_METRICS if first.layers else ())
-        }
-        self.log({"step": step, "scalars": {k: _number(v) for k, v in means.items()}, "heads": heads})
-        about = {"info": first.info, "splits": {split: contents for split, (_, contents) in splits.items()}}
-        files.write(self.folder.summary(step), table, about)
+        files = self._write_predictions(first.step, predictions)
+        means, table, contents = dict[str, float](), Arrays(), {}
+        for split, (capture, listed) in splits.items():
+            contents[split] = replace(listed, table=list(filter(is_table, capture.arrays)))
+            table |= {f"{split}/{name}": capture.arrays[name] for name in contents[split].table}
+            files += [shard_name(split, shard) for shard in range(len(listed.counts))]
+            means |= metric_means(split, capture.arrays)
+        scored = {split: found for split, (capture, _) in splits.items() if (found := capture.predictions)}
+        means |= score_scalars(scored | dict(predictions))
+        means = {f"logged/{name}" if name in means else name: value for name, value in scalars.items()} | means
+        logged = {name: rounded(value) for name, value in means.items()}
+        entry = StepEntry(first.step, logged, logged_heads(held_out), max(self.entries, default=None), files)
+        summary = StepSummary(first.info, contents, entry)
+        hdf5.write(self.folder.summary(entry.step), table | {"weight_sample": weight_sample}, summary)
+        self.entries[entry.step] = entry
+        log.append(self.folder.log, log.encode(entry))
         return means
 
-    def close(self, finished: bool, **facts: Any) -> None:
+    def close(self, ending: log.Ending | None = None) -> None:
+        """With an `ending`, the run is marked as finished."""
         try:
-            if finished:
-                self.log({"event": "finished", **facts})
+            if ending:
+                log.append(self.folder.log, log.encode(ending, event="finished"))
         finally:
             self._lock.release()

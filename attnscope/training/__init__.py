@@ -1,1 +1,1 @@
-"""Recording a training run, in the user's loop or in ours."""
+"""`train`, and the Recorder as a callback of other trainers."""

@@ -1,39 +1,60 @@
-"""Training images in batches, on the device."""
+"""Training images, augmented, in batches on the device."""
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
+from torchvision import transforms
 
-from attnscope.engine import guard, workers
-from attnscope.training.data import Images
+from attnscope.engine import guard
+from attnscope.engine.devices import workers
+from attnscope.schema.manifest import Manifest
+from attnscope.schema.preprocess import Preprocess
+from attnscope.training.dataset import DecodedImages
 
 
-@dataclass
-class _Batches(Dataset[Any]):
-    images: Images
+def _transform(augment: str, preprocess: Preprocess) -> transforms.Compose:
+    steps: list[Any] = []
+    if augment != "none":
+        grey = tuple(round(255 * value) for value in preprocess.mean)
+        turn = {"interpolation": transforms.InterpolationMode.BILINEAR, "fill": grey}
+        basic = [transforms.RandomRotation(15, **turn), transforms.ColorJitter(0.2, 0.2)]
+        steps = [transforms.RandomHorizontalFlip()]
+        steps += basic if augment == "basic" else [transforms.RandAugment(2, 9, **turn)]
+    steps += [transforms.ToTensor(), transforms.Normalize(preprocess.mean, preprocess.std, inplace=True)]
+    steps += [transforms.RandomErasing(0.5)] if augment == "heavy" else []
+    return transforms.Compose(steps)
 
-    def __getitem__(self, task: tuple[int, list[int]]) -> Any:
+
+class AugmentedBatches(Dataset[Any]):
+    """Indexed by a seed and the rows of one batch."""
+
+    def __init__(self, manifest: Manifest, labels: np.ndarray, images: DecodedImages, augment: str) -> None:
+        self.manifest, self.labels, self.images = manifest, labels, images
+        self._transform = _transform(augment, images.preprocess)
+
+    def __getitem__(self, request: tuple[int, list[int]]) -> Any:
+        seed, rows = request
         if get_worker_info():  # Workers outlive an epoch, so each batch brings its seed.
-            guard.seed(task[0], None)
-        return default_collate([self.images[row] for row in task[1]])
+            guard.seed(seed, None)
+        pixels = default_collate([self._transform(self.images.image(self.manifest.samples[row])) for row in rows])
+        return pixels, torch.tensor(self.labels[rows].tolist())
 
 
 class Loader:
     """Its workers start once. Starting them for each epoch would take a GPU longer than a small epoch does."""
 
-    def __init__(self, images: Images, batch: int, device: torch.device, is_worth_workers: bool) -> None:
-        self._tasks: list[tuple[int, list[int]]] = []
-        size = 4 * 3 * batch * math.prod(images.preprocess.size)
-        settings = workers.loader_settings(device, size) if is_worth_workers else {}
+    def __init__(self, batches: AugmentedBatches, batch_size: int, device: torch.device) -> None:
+        self._requests: list[tuple[int, list[int]]] = []
+        settings = workers.loader_settings(device, 4 * 3 * batch_size * math.prod(batches.images.preprocess.size))
         settings |= {"persistent_workers": bool(settings), "pin_memory": device.type == "cuda"}
-        self._loader, self._device = DataLoader(_Batches(images), None, sampler=self._tasks, **settings), device
+        self._loader, self._device = DataLoader(batches, None, sampler=self._requests, **settings), device
 
-    def __call__(self, batches: Iterable[list[int]], seed: int = 0) -> Iterator[list[Tensor]]:
-        self._tasks[:] = [((seed * 1009 + number) % 2**32, rows) for number, rows in enumerate(batches)]
+    def __call__(self, batches: Iterable[list[int]], seed: int) -> Iterator[list[Tensor]]:
+        self._requests[:] = [((seed * 1009 + number) % 2**32, rows) for number, rows in enumerate(batches)]
         for batch in self._loader:
             yield [x.to(self._device, non_blocking=self._device.type == "cuda") for x in batch]

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from attnscope.engine import guard
-from attnscope.engine.ranks import choose_device
+from attnscope.engine.devices.ranks import choose_device
 from attnscope.errors import ModelError, first_line
-from attnscope.loading.models import load_model
+from attnscope.models.loading import load_model
 
 
 def _milliseconds(run: Callable[[], object]) -> float:

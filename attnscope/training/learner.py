@@ -13,36 +13,43 @@ from timm.scheduler import CosineLRScheduler
 from torch import Tensor, nn
 from torch.utils.data import BatchSampler, DistributedSampler
 
-from attnscope.engine import guard, ranks
+from attnscope.engine import guard
+from attnscope.engine.devices import ranks
 from attnscope.errors import ModelError
-from attnscope.loading.loaded import Loaded
-from attnscope.training.batches import Loader
-from attnscope.training.data import Data
-from attnscope.training.recipes import Recipe
+from attnscope.models.loaded import Loaded
+from attnscope.schema.train_config import TrainConfig
+from attnscope.training.batches import AugmentedBatches, Loader
 
 
 class Learner:
     """It keeps no setting for the whole process, so it can run before or after any other trainer."""
 
     def __init__(
-        self, device: torch.device, model: nn.Module, recipe: Recipe, data: Data, epochs: int, teacher: Loaded | None
+        self,
+        device: torch.device,
+        model: nn.Module,
+        optimiser: str,
+        config: TrainConfig,
+        batches: AugmentedBatches,
+        teacher: Loaded | None,
     ) -> None:
-        self.device, self.model, self.recipe, self.data, self.teacher = device, model, recipe, data, teacher
+        self.device, self.model, self.config, self.teacher = device, model, config, teacher
+        self._preprocess = batches.images.preprocess
         self._rank, world = ranks.place()
-        self._sampler: DistributedSampler[Any] = DistributedSampler(data.train, world, self._rank)
+        rows: Any = range(len(batches.manifest))
+        self._sampler: DistributedSampler[Any] = DistributedSampler(rows, world, self._rank)
         # Whole batches only, and even ones: batch norm needs two images, and MixUp pairs them.
-        self._batch = max(min(recipe.batch_size // world, len(self._sampler)) // 2 * 2, 2)
+        self._batch = max(min(config.batch_size // world, len(self._sampler)) // 2 * 2, 2)
         self.steps = max(len(self._sampler) // self._batch, 1)
-        self._training = Loader(data.train, self._batch, device, True)
-        self._held_out = Loader(data.val, recipe.batch_size, device, len(data.val) >= 1000 or not data.val.cached[0])
+        self._loader = Loader(batches, self._batch, device)
         if teacher:
             teacher.model.to(device).eval()
             if two_heads := getattr(model, "set_distilled_training", None):
                 two_heads(True)
-        self._mix = Mixup(0.2, 1.0, prob=0.5, label_smoothing=0, num_classes=len(data.classes))
-        self.optimiser = create_optimizer_v2(model.to(device), recipe.optimiser, recipe.lr, recipe.weight_decay)
-        total = epochs * self.steps
-        self._schedule = CosineLRScheduler(self.optimiser, total + 1, warmup_t=math.ceil(recipe.warmup * total))
+        self._mix = Mixup(0.2, 1.0, prob=0.5, label_smoothing=0, num_classes=len(batches.manifest.classes))
+        self.optimiser = create_optimizer_v2(model.to(device), optimiser, config.lr, config.weight_decay)
+        total = config.epochs * self.steps
+        self._schedule = CosineLRScheduler(self.optimiser, total + 1, warmup_t=math.ceil(config.warmup * total))
         self._wrapped = nn.parallel.DistributedDataParallel(model) if ranks.are_joined() else model
         is_cuda = device.type == "cuda"
         low = torch.float16 if is_cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
@@ -52,7 +59,7 @@ class Learner:
     def _taught(self, images: Tensor) -> Tensor:
         """The teacher's classes, for images brought to its own size and normalisation."""
         assert self.teacher is not None
-        ours, theirs = self.data.train.preprocess, self.teacher.preprocess
+        ours, theirs = self._preprocess, self.teacher.preprocess
         mean, std, to_mean, to_std = (
             images.new_tensor(x)[:, None, None] for x in (ours.mean, ours.std, theirs.mean, theirs.std)
         )
@@ -61,19 +68,20 @@ class Learner:
             return self.teacher.model((pixels - to_mean) / to_std).argmax(1)
 
     def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        if self.data.train.augment == "heavy" and len(images) % 2 == 0:
+        if self.config.augment == "heavy" and len(images) % 2 == 0:
             images, labels = self._mix(images, labels)
         output = self._wrapped(images)
         own, distilled = output if isinstance(output, tuple) else (output, output)
-        loss = F.cross_entropy(own, labels, label_smoothing=self.recipe.smoothing)
+        loss = F.cross_entropy(own, labels, label_smoothing=self.config.smoothing)
         return (loss + F.cross_entropy(distilled, self._taught(images))) / 2 if self.teacher else loss
 
-    def epoch(self, number: int, seed: int, tick: Callable[[int], None]) -> dict[str, float]:
+    def epoch(self, number: int, tick: Callable[[int], None]) -> dict[str, float]:
         """Seeded by its number, so that a resumed run goes on exactly as an unbroken one would."""
-        guard.seed(own := (seed * 100_003 + number) % 2**31 + self._rank, self.device)
-        self._sampler.set_epoch(seed * 100_003 + number)
+        seed = self.config.seed * 100_003 + number
+        guard.seed(own := seed % 2**31 + self._rank, self.device)
+        self._sampler.set_epoch(seed)
         whole = len(self._sampler) >= self._batch
-        loader = self._training(BatchSampler(self._sampler, self._batch, drop_last=whole), own)
+        loader = self._loader(BatchSampler(self._sampler, self._batch, drop_last=whole), own)
         total = torch.zeros((), device=self.device)
         self._wrapped.train()
         for step, batch in enumerate(loader, 1):
@@ -81,9 +89,9 @@ class Learner:
             with self._autocast():
                 loss = self._loss(*batch)
             self._scaler.scale(loss).backward()
-            if self.recipe.clip:
+            if self.config.clip:
                 self._scaler.unscale_(self.optimiser)
-                nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
+                nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
             self._scaler.step(self.optimiser)
             self._scaler.update()
             self.optimiser.zero_grad()
@@ -93,10 +101,3 @@ class Learner:
                 raise ModelError(f"The loss became NaN or infinite in epoch {number}, by step {step}. Lower --lr.")
             tick(1)
         return {"objective": float(total) / self.steps, "lr": self.optimiser.param_groups[-1]["lr"]}
-
-    def held_out_logits(self) -> Tensor:
-        """In float32, as the checkpoint will give them."""
-        self.model.eval()
-        with torch.no_grad():
-            loader = self._held_out(BatchSampler(range(len(self.data.val)), self.recipe.batch_size, drop_last=False))
-            return torch.cat([self.model(images) for images, _ in loader]).cpu()

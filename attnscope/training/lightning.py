@@ -1,6 +1,8 @@
 """The Recorder as a Lightning callback, for `lightning.pytorch` and `pytorch_lightning` alike."""
 
 import os
+from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -8,7 +10,9 @@ from typing import Any
 from torch import nn
 
 from attnscope.errors import InputError
-from attnscope.training.recorder import Recorder
+from attnscope.schema.preprocess import Preprocess
+from attnscope.schema.train_config import PROBES
+from attnscope.workflows.recorder import Recorder
 
 _BASES: Any = tuple(
     import_module(name).Callback
@@ -20,16 +24,44 @@ if not _BASES:
 
 
 class RecorderCallback(*_BASES):  # type: ignore[misc]
-    """Records before training and after each epoch. Images default to those of the trainer's loaders.
+    """Records before training and after each epoch, on the images of the trainer's loaders.
 
-    `module` names the attribute that holds the network, for a LightningModule that has no `forward`.
-    `stop` ends training when the Recorder says so. Other options go to the Recorder.
+    Args:
+        out: The run folder. By default a new one under runs/.
+        module: The attribute that holds the network, for a LightningModule that has no `forward`.
+        stop: End training when the Recorder's `should_stop` turns true.
+        train: The training images, in place of the trainer's.
+        val: The held-out images, in place of the trainer's.
+        probes: How many images of each split get maps.
+        methods: More maps than the model's default one.
+        preprocess: How images that are given as folders are read.
+        masks: A folder of masks, for images that are given as folders.
+        log: Where scalars go, in place of the trainer's loggers.
+        planned: The epoch that training will end at, in place of the trainer's.
+        quiet: Print no findings.
     """
 
     def __init__(
-        self, out: str | os.PathLike[str] | None = None, module: str = "", stop: bool = False, **options: Any
+        self,
+        out: str | os.PathLike[str] | None = None,
+        module: str = "",
+        stop: bool = False,
+        *,
+        train: Any = None,
+        val: Any = None,
+        probes: int = PROBES,
+        methods: Sequence[str] | None = None,
+        preprocess: Preprocess | None = None,
+        masks: str | os.PathLike[str] | None = None,
+        log: Any = None,
+        planned: int | None = None,
+        quiet: bool = False,
     ) -> None:
-        self.out, self.module, self.stop, self.options = out, module, stop, options
+        self.module, self.stop = module, stop
+        self._train, self._val, self._log, self._planned = train, val, log, planned
+        self._make = partial(
+            Recorder, out=out, probes=probes, methods=methods, preprocess=preprocess, masks=masks, quiet=quiet
+        )
         self.recorder: Recorder | None = None
 
     def _network(self, owner: nn.Module) -> nn.Module:
@@ -49,9 +81,13 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
             for logger in trainer.loggers:
                 logger.log_metrics({f"attnscope/{name}": x for name, x in scalars.items()}, trainer.global_step)
 
-        options = {"train": trainer.train_dataloader, "val": held_out[0] if isinstance(held_out, list) else held_out}
-        options |= {"log": log, "planned": trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None}
-        self.recorder = Recorder(self._network(pl_module), self.out, **options | self.options)
+        self.recorder = self._make(
+            self._network(pl_module),
+            train=trainer.train_dataloader if self._train is None else self._train,
+            val=(held_out[0] if isinstance(held_out, list) else held_out) if self._val is None else self._val,
+            log=self._log or log,
+            planned=self._planned or (trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None),
+        )
         if trainer.global_step == 0:
             self.recorder.record(0)
 

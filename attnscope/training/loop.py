@@ -5,42 +5,135 @@ import os
 import sys
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from attnscope.engine import guard, ranks
-from attnscope.engine.sources import from_entries
-from attnscope.errors import InputError, ModelError, RunError
-from attnscope.images.preprocess import IMAGENET, Preprocess
-from attnscope.loading import files as checkpoints
-from attnscope.loading.loaded import Loaded, published
-from attnscope.loading.models import load_model
-from attnscope.metrics.outputs import balanced_accuracy, log_probabilities
+from attnscope import random_state
+from attnscope.data import ids
+from attnscope.engine import guard
+from attnscope.engine.devices import ranks
+from attnscope.engine.inputs.source import Source
+from attnscope.errors import InputError, ModelError
+from attnscope.models import checkpoints
+from attnscope.models.loaded import Loaded, published
+from attnscope.models.loading import load_model
 from attnscope.progress import console, counting
-from attnscope.store import files, writer
-from attnscope.store.folder import Folder, default_place
+from attnscope.schema.manifest import Manifest
+from attnscope.schema.preprocess import IMAGENET, Preprocess
+from attnscope.schema.run_info import AS_GIVEN, RunIdentity, RunInfo, RunKind
+from attnscope.schema.train_config import PROBES, TrainConfig
+from attnscope.store.folder import Folder
+from attnscope.store.log import Ending
 from attnscope.store.reader import Run
-from attnscope.training import data as datasets
-from attnscope.training import latency, recipes
+from attnscope.store.writer import Writer, stored_info
+from attnscope.tasks import task_for
+from attnscope.training import dataset, latency, recipes, resuming
+from attnscope.training.batches import AugmentedBatches
+from attnscope.training.epochs import EpochRecorder
 from attnscope.training.learner import Learner
-from attnscope.training.recorder import PROBES, Recorder
+from attnscope.training.saving import RunCheckpoints, TrainingState
+from attnscope.workflows import tracker
+from attnscope.workflows.probes import follow
+
+MOST_LEAKS = 200
 
 
-def _check(recipe: recipes.Recipe, epochs: int, augment: str) -> None:
-    if augment not in datasets.AUGMENTATIONS:
-        raise InputError(f"There is no augmentation '{augment}'. Choose from {', '.join(datasets.AUGMENTATIONS)}.")
-    if epochs < 1 or recipe.batch_size < 2 or not recipe.lr > 0 or not min(recipe.weight_decay, recipe.clip) >= 0:
-        raise InputError("Training needs an epoch, batches of two, a rate above 0, and no negative decay or clip.")
-    for name in ("warmup", "smoothing", "dropout", "drop_path", "attention_dropout"):
-        if not 0 <= getattr(recipe, name) < 1:
-            raise InputError(f"{name} is a share, from 0 to below 1, not {getattr(recipe, name)}.")
+@random_state.preserved()
+def train(
+    data: str | os.PathLike[str],
+    model: str,
+    out: str | os.PathLike[str] | None = None,
+    epochs: int = 30,
+    *,
+    pretrained: bool = False,
+    augment: str = "basic",
+    teacher: str | os.PathLike[str] | None = None,
+    masks: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    probes: int = PROBES,
+    size: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    weight_decay: float | None = None,
+    warmup: float | None = None,
+    clip: float | None = None,
+    smoothing: float | None = None,
+    dropout: float | None = None,
+    drop_path: float | None = None,
+    attention_dropout: float | None = None,
+    arguments: dict[str, Any] | None = None,
+    progress: bool = False,
+) -> Run:
+    """Train a model and record it. Called again after an interruption, it resumes.
+
+    The settings from `size` to `attention_dropout` are the recipe's unless they are given.
+
+    Args:
+        data: Class folders, train/ and val/ of class folders, or a CSV list.
+        model: A recipe, such as "vit-s" or "resnet50", or any timm name.
+        out: The run folder. By default a new one under runs/.
+        epochs: How many times to go through the training images.
+        pretrained: Start from the published weights.
+        augment: "none", "basic" or "heavy".
+        teacher: A checkpoint to distil from, as DeiT does.
+        masks: A folder of masks, named like the images.
+        seed: For the initial weights, the order of the images and their augmentation. The split does not depend on it.
+        probes: How many images of each split get maps.
+        size: The side of the square input.
+        batch_size: Over all processes.
+        lr: The peak learning rate.
+        weight_decay: The optimiser's weight decay.
+        warmup: The share of all steps over which the learning rate rises.
+        clip: The largest gradient norm, or 0 for none.
+        smoothing: Label smoothing.
+        dropout: The dropout rate before the head.
+        drop_path: The rate of stochastic depth.
+        attention_dropout: The dropout rate on attention weights.
+        arguments: For timm's `create_model`, such as `{"patch_size": 8}`.
+        progress: Show a progress bar, each epoch's result and each new finding.
+    """
+    listed = dataset.find(os.fspath(data), os.fspath(masks) if masks else None)
+    given = {
+        "size": size, "batch_size": batch_size, "lr": lr, "weight_decay": weight_decay, "warmup": warmup, "clip": clip,
+        "smoothing": smoothing, "dropout": dropout, "drop_path": drop_path, "attention_dropout": attention_dropout,
+    }  # fmt: skip
+    recipe = recipes.recipe_for(model, pretrained)
+    settings: dict[str, Any] = {name: getattr(recipe, name) if x is None else x for name, x in given.items()}
+    config = TrainConfig(
+        data=os.fspath(data),
+        model=model,
+        epochs=epochs,
+        pretrained=pretrained,
+        augment=augment,
+        teacher=os.fspath(teacher) if teacher else None,
+        masks=os.fspath(masks) if masks else None,
+        seed=seed,
+        probes=probes,
+        arguments=dict(arguments or {}),
+        **settings,
+    )
+    if unstorable := config.arguments.keys() - checkpoints.ARGUMENTS:
+        raise InputError(f"A checkpoint cannot hold the arguments {sorted(unstorable)}.")
+    device = _join_processes()
+    with guard.own_randomness(device):
+        return _train(config, recipe, listed, Path(out).expanduser() if out else None, device, progress)
 
 
-def _teacher(path: str | os.PathLike[str], classes: list[str]) -> Loaded:
+def _join_processes() -> torch.device:
+    """Join those that torchrun started, if it did. Returns this one's device."""
+    device = ranks.choose_device()
+    if "LOCAL_RANK" in os.environ and not ranks.are_joined():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        ranks.join()
+        atexit.register(ranks.leave)
+    return device
+
+
+def _teacher(path: str, classes: list[str]) -> Loaded:
     teacher = load_model(path)
     count = len(teacher.classes) or getattr(teacher.model, "num_classes", len(classes))
     if teacher.classes not in ([], classes) or count != len(classes):
@@ -58,127 +151,112 @@ def _peak_bytes(device: torch.device) -> int | None:
     return None
 
 
-class _Keeper:
-    """What the first process does after each epoch: evaluate, save and record."""
-
-    def __init__(self, learner: Learner, recorder: Recorder, arguments: dict[str, Any], state: dict[str, Any]) -> None:
-        self.learner, self.recorder, self.state = learner, recorder, state
-        data = learner.data
-        self._described = (learner.model, learner.recipe.arch, arguments, data.classes, data.train.preprocess)
-
-    def after(self, epoch: int, scalars: dict[str, float], seconds: float) -> dict[str, float]:
-        logits, labels = self.learner.held_out_logits().numpy(), np.array(self.learner.data.val.labels)
-        correct, loss = (logits.argmax(1) == labels, -log_probabilities(logits)[np.arange(len(labels)), labels].mean())
-        scalars |= {"all_val/accuracy": float(correct.mean()), "all_val/loss": float(loss)}
-        score = [balanced_accuracy(correct, labels), -float(loss)]
-        if score > self.state["best"] and np.isfinite(loss):
-            self.state["best"] = score
-            checkpoints.save(self.recorder.path / "best.pt", *self._described, epoch=epoch)
-            names = np.array([os.fsencode(entry.path) for entry in self.learner.data.val.entries])
-            files.write(
-                Folder(self.recorder.path).held_out,
-                {"logits": logits, "labels": labels, "files": names},
-                {"step": epoch},
-            )
-        self.state |= {"epoch": epoch, "scalars": scalars, "seconds": self.state["seconds"] + seconds}
-        training = self.state | {"optimiser": self.learner.optimiser.state_dict()}
-        checkpoints.save(self.recorder.path / "last.pt", *self._described, epoch=epoch, training=training)
-        return scalars | self.recorder.record(epoch, **scalars)
+def _identity(config: TrainConfig, arch: str, images: str) -> RunIdentity:
+    """Files count by their content, so the data may move between a run's start and its end."""
+    settings = {name: value for name, value in config.options().items() if name not in ("data", "model", "masks")}
+    return RunIdentity(
+        arch, images, settings | {"teacher": config.teacher and (ids.of_file(config.teacher) or config.teacher)}
+    )
 
 
-def train(
-    data: str | os.PathLike[str],
-    model: str,
-    out: str | os.PathLike[str] | None = None,
-    epochs: int = 30,
-    *,
-    pretrained: bool = False,
-    augment: str = "basic",
-    teacher: str | os.PathLike[str] | None = None,
-    masks: str | os.PathLike[str] | None = None,
-    seed: int = 0,
-    probes: int = PROBES,
-    progress: bool = False,
-    arguments: dict[str, Any] | None = None,
-    **settings: Any,
+def _train(
+    config: TrainConfig,
+    recipe: recipes.Recipe,
+    listed: Manifest,
+    out: Path | None,
+    device: torch.device,
+    progress: bool,
 ) -> Run:
-    """Train a named recipe or any timm model on a folder. Called again after an interruption, it resumes.
-
-    `settings` replace fields of the recipe: lr, weight_decay, batch_size, warmup, clip, smoothing, dropout,
-    drop_path, attention_dropout and size. `arguments` go to timm's `create_model`.
-    """
-    entries, classes = datasets.find(Path(data), Path(masks) if masks else None)
-    recipe = recipes.recipe_for(model, pretrained, settings)
-    _check(recipe, epochs, augment)
-    if unstorable := set(arguments or ()) - checkpoints.ARGUMENTS:
-        raise InputError(f"A checkpoint cannot hold the arguments {sorted(unstorable)}.")
-    job = asdict(recipe) | {"epochs": epochs, "augment": augment, "pretrained": pretrained, "seed": seed}
-    listed = [(entry.path.name, entry.group, entry.split) for entry in entries]
-    identity = writer.identity(job, listed, arguments, probes, teacher and Path(teacher).name)
-    device = ranks.choose_device()
-    if "LOCAL_RANK" in os.environ and not ranks.are_joined():
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        ranks.join()
-        atexit.register(ranks.leave)
-    is_first = ranks.place()[0] == 0
+    is_first, classes = ranks.place()[0] == 0, list(listed.classes)
     talks = progress and is_first
-    place = out or default_place(f"{model}-{Path(data).stem}", lambda path: writer.is_unfinished(path, identity))
-    path = Path(ranks.gathered(place)[0])
-    writer.Writer.check_free(path, identity)
-    if Folder(path).manifest.exists() and Run(path).state == "finished":
-        raise RunError(f"{path} already holds this run, finished. Choose another folder.")
+    info = RunInfo(
+        model=config.model,
+        choices={"size": AS_GIVEN, "normalisation": AS_GIVEN},
+        classes=classes,
+        kind=RunKind.TRAINING,
+        identity=_identity(config, recipe.arch, ""),
+        planned=config.epochs,
+        train_config=config,
+    )
+    path = ranks.gathered(resuming.find_place(out, info, listed))[0]
+
+    teacher = _teacher(config.teacher, classes) if config.teacher else None
+    torch.default_generator.manual_seed(config.seed)
+    network, arguments = recipes.build(recipe.arch, config, len(classes))
+    known = published(network) if config.pretrained else None
+    mean, std = (known.mean, known.std) if known else IMAGENET
+    readable, images = dataset.decode_all(listed, Preprocess((config.size,) * 2, mean, std, squash=True), talks)
+    manifest = resuming.stored_split(path, readable) or dataset.with_held_out(readable, images)
+    splits = {split: manifest.take(rows) for split, rows in manifest.rows_by_split().items()}
+    identity = _identity(config, recipe.arch, manifest.digest())
+
+    task = task_for(len(classes))(len(classes), classes, {name: number for number, name in enumerate(classes)})
+    batches = AugmentedBatches(splits["train"], task.labels(splits["train"].targets), images, config.augment)
+    learner = Learner(device, network, recipe.optimiser, config, batches, teacher)
+    description = checkpoints.description(recipe.arch, arguments, classes, images.preprocess, identity.digest())
+    stored = stored_info(path)
+    saved = RunCheckpoints(Folder(path), description, is_version_1=bool(stored and not stored.identity))
+    state = saved.restore(network, learner.optimiser)
+    ranks.gathered()  # All have read the folder before the first writes to it.
 
     with ExitStack() as undo:
-        undo.enter_context(guard.own_randomness(device))
-        torch.default_generator.manual_seed(seed)
-        network, arguments = recipes.build(recipe, len(classes), pretrained, arguments or {})
-        known = published(network) if pretrained else None
-        preprocess = Preprocess((recipe.size, recipe.size), *((known.mean, known.std) if known else IMAGENET))
-        images = datasets.load(entries, classes, replace(preprocess, squash=True), augment, talks)
-        learner = Learner(device, network, recipe, images, epochs, _teacher(teacher, classes) if teacher else None)
-        state: dict[str, Any] = {"epoch": 0, "best": [-1.0], "seconds": 0.0, "scalars": {}}
-        if (path / "last.pt").exists():
-            saved = checkpoints.read(path / "last.pt")
-            network.load_state_dict(saved["state_dict"])
-            learner.optimiser.load_state_dict((state := saved["training"]).pop("optimiser"))
-        about = {"identity": identity, "model": model, "classes": classes, "recipe": job, "pretrained": pretrained}
-        about |= {"leaks": images.leaks[:200], "leak_count": len(images.leaks), "skipped": images.skipped}
-        sources = (from_entries(part.entries) for part in (images.train, images.val))
-        recording: dict[str, Any] = {
-            "probes": probes,
-            "preprocess": images.train.preprocess,
-            "planned": epochs,
-            "about": about,
-        }
-        recorder = undo.enter_context(Recorder(network, path, *sources, quiet=not talks, **recording))
-        if talks:
-            console.print(
-                f"{len(images.train)} training and {len(images.val)} held-out images in {len(classes)} classes."
-            )
-            for name, cause in images.skipped.items():
-                console.print(f"Skipped {name}: {cause}")
-            console.print(
-                f"Watch it with: attnscope view {path}"
-                + (f"  (resuming after epoch {state['epoch']})" * bool(state["epoch"]))
-            )
-        if is_first and state["epoch"] not in Folder(path).steps():
-            recorder.record(state["epoch"], **state["scalars"])
-        keeper = _Keeper(learner, recorder, arguments, state)
-        with counting("Training", (epochs - state["epoch"]) * learner.steps, talks) as tick:
-            for epoch in range(state["epoch"] + 1, epochs + 1):
-                started = time.monotonic()
-                scalars = learner.epoch(epoch, seed, tick)
-                if is_first:
-                    now = keeper.after(epoch, scalars, time.monotonic() - started)
-                if talks:
-                    console.print(
-                        f"epoch {epoch}/{epochs}: accuracy {now.get('train/accuracy', np.nan):.0%} on training probes, "
-                        f"{now['all_val/accuracy']:.0%} held out; held-out loss {now['all_val/loss']:.3f}"
-                    )
-                ranks.gathered()
+        recorder = None
         if is_first:
-            peak, delay = _peak_bytes(device), latency.native(network, (3, *preprocess.size))
-            recorder.close(seconds=state["seconds"], peak_bytes=peak, latency_ms=delay, device=device.type)
+            is_given = any(sample.split == "val" for sample in readable)
+            leaks = dataset.leaks(splits["train"], splits["val"], images) if is_given else []
+            info = replace(info, preprocess=images.preprocess, identity=identity)
+            info = replace(info, leaks=leaks[:MOST_LEAKS], leak_count=len(leaks))
+            followed = {
+                name: follow(Source.of_files(x).using(info.preprocess), config.probes) for name, x in splits.items()
+            }
+            writer = Writer(path, tracker.described(info, followed), manifest, accepts_version_1=True)
+            undo.callback(writer.close)
+            tracking = tracker.Tracker(network, writer, followed, (), quiet=not talks)
+            _continue_from(state, tracking, saved)
+            recorder = EpochRecorder(learner, tracking, saved, images.source(splits["val"]))
+            if talks:
+                _announce(path, manifest, state.epoch)
+            if state.epoch not in writer.entries:
+                recorder.finish(state)
+        _run_epochs(learner, recorder, state, talks)
+        if recorder:
+            peak, delay = _peak_bytes(device), latency.native(network, (3, config.size, config.size))
+            recorder.tracker.writer.close(Ending(state.seconds, peak, delay, device.type))
     ranks.gathered()
     return Run(path)
+
+
+def _continue_from(state: TrainingState, tracking: tracker.Tracker, saved: RunCheckpoints) -> None:
+    """Make the run's folder agree with the checkpoint that training goes on from."""
+    writer = tracking.writer
+    if writer.is_version_1 and state.epoch:
+        resuming.require_same_probes(tracking.path, tracking.splits)
+        saved.claim_version_1()
+        writer.adopt()
+    is_ahead = writer.is_version_1 or max(writer.entries, default=0) > state.epoch
+    if is_ahead and (place := writer.set_aside(state.epoch + 1 if state.epoch else None)):
+        console.print(f"{saved.last} holds nothing after epoch {state.epoch}. The later steps are now in {place}.")
+
+
+def _announce(path: Path, manifest: Manifest, epoch: int) -> None:
+    counts = {split: len(rows) for split, rows in manifest.rows_by_split().items()}
+    console.print(f"{counts['train']} training and {counts['val']} held-out images in {len(manifest.classes)} classes.")
+    for name, cause in manifest.skipped.items():
+        console.print(f"Skipped {name}: {cause}")
+    console.print(f"Watch it with: attnscope view {path}" + (f"  (resuming after epoch {epoch})" if epoch else ""))
+
+
+def _run_epochs(learner: Learner, recorder: EpochRecorder | None, state: TrainingState, talks: bool) -> None:
+    epochs = learner.config.epochs
+    with counting("Training", (epochs - state.epoch) * learner.steps, talks) as tick:
+        for epoch in range(state.epoch + 1, epochs + 1):
+            started = time.monotonic()
+            state.scalars = learner.epoch(epoch, tick)
+            state.epoch, state.seconds = epoch, state.seconds + time.monotonic() - started
+            now = recorder.finish(state) if recorder else {}
+            if talks:
+                console.print(
+                    f"epoch {epoch}/{epochs}: balanced accuracy {now['train/accuracy']:.0%} on {now['train/images']:,} "
+                    f"training images, {now['val/accuracy']:.0%} held out; held-out loss {now['val/loss']:.3f}"
+                )
+            ranks.gathered()

@@ -6,11 +6,14 @@ from typing import Any
 from torch import nn
 
 from attnscope.errors import ModelError, first_line
-from attnscope.loading import architectures
+from attnscope.models import architectures
+from attnscope.schema.train_config import TrainConfig
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """An architecture, its optimiser, and the defaults for those settings of a `TrainConfig`."""
+
     arch: str
     optimiser: str = "adamw"
     lr: float = 1e-4
@@ -54,8 +57,8 @@ SHORT = {"vit": "vit-s", "deit": "deit-s", "swin": "swin-t", "coatnet": "coatnet
 SHORT |= {"resnet": "resnet50", "resnet-50": "resnet50", "efficientnet": "efficientnet-b0"}
 
 
-def recipe_for(name: str, pretrained: bool, given: dict[str, Any]) -> Recipe:
-    """A named recipe, or plain AdamW for any other timm model, with the settings that the user gave."""
+def recipe_for(name: str, pretrained: bool) -> Recipe:
+    """A named recipe, or plain AdamW for any other timm model."""
     named = RECIPES.get(SHORT.get(name.lower(), name.lower()))
     if named is None:
         try:
@@ -68,7 +71,7 @@ def recipe_for(name: str, pretrained: bool, given: dict[str, Any]) -> Recipe:
         named = replace(named, size=config["input_size"][1]) if config and config.get("fixed_input_size") else named
     if pretrained and named.optimiser == "adamw":
         named = replace(named, lr=min(named.lr, 1e-4 if named.lr < 1e-3 else 3e-4))
-    return replace(named, **{key: value for key, value in given.items() if value is not None})
+    return named
 
 
 def _takes(arch: str, name: str, value: Any) -> bool:
@@ -79,27 +82,27 @@ def _takes(arch: str, name: str, value: Any) -> bool:
     return True
 
 
-def build(recipe: Recipe, classes: int, pretrained: bool, extra: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
+def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict[str, Any]]:
     """The model, and the arguments that a checkpoint needs to build it again."""
-    arguments = {"num_classes": classes, **extra}
-    if _takes(recipe.arch, "img_size", recipe.size):
-        arguments["img_size"] = recipe.size
+    arguments = {"num_classes": classes, **config.arguments}
+    if _takes(arch, "img_size", config.size):
+        arguments["img_size"] = config.size
     rates = {
-        "drop_rate": recipe.dropout,
-        "drop_path_rate": recipe.drop_path,
-        "attn_drop_rate": recipe.attention_dropout,
+        "drop_rate": config.dropout,
+        "drop_path_rate": config.drop_path,
+        "attn_drop_rate": config.attention_dropout,
     }
     rates = {name: rate for name, rate in rates.items() if rate}
-    if "attn_drop_rate" in rates and not _takes(recipe.arch, "attn_drop_rate", recipe.attention_dropout):
-        raise ModelError(f"{recipe.arch} has no attention dropout to set.")
-    if pretrained and recipe.arch.startswith(architectures.TORCHVISION):
+    if "attn_drop_rate" in rates and not _takes(arch, "attn_drop_rate", config.attention_dropout):
+        raise ModelError(f"{arch} has no attention dropout to set.")
+    if config.pretrained and arch.startswith(architectures.TORCHVISION):
         raise ModelError("--pretrained takes its weights from timm. Name a timm model.")
     try:
         return architectures.build(
-            recipe.arch, arguments | rates | ({"pretrained": True} if pretrained else {})
+            arch, arguments | rates | ({"pretrained": True} if config.pretrained else {})
         ), arguments
     except ModelError:
         raise
     except Exception as error:
-        what = "fetched with pretrained weights" if pretrained else "built"
-        raise ModelError(f"{recipe.arch} cannot be {what}: {first_line(error)}") from error
+        what = "fetched with pretrained weights" if config.pretrained else "built"
+        raise ModelError(f"{arch} cannot be {what}: {first_line(error)}") from error

@@ -2,15 +2,16 @@
 
 import sys
 import threading
+import warnings
 from importlib import import_module
 from pathlib import Path
 
 import streamlit as st
 
-from attnscope.errors import AttnscopeError, RunError
-from attnscope.sharing import summaries
-from attnscope.sharing.markup import parts
-from attnscope.sharing.series import SPLIT_NAMES
+from attnscope.drawing.series import SPLIT_NAMES
+from attnscope.errors import AttnscopeError, DamageWarning, RunError
+from attnscope.reporting import summaries
+from attnscope.reporting.markup import parts
 from attnscope.store.folder import Folder, find_runs
 from attnscope.viewer import charts
 from attnscope.viewer.selection import View, choose, go, opened
@@ -31,7 +32,7 @@ attnscope train DATA --model vit-s   # your own class folders"""
 
 def _runs(root: Path) -> dict[str, Path]:
     """The one to open comes first. A single run is listed with those beside it, for comparing."""
-    if Folder(root).manifest.is_file():
+    if Folder.at(root).is_run():
         root, found = root.parent, [root, *find_runs(root.parent, deep=False)]
     else:
         found = find_runs(root)
@@ -56,7 +57,6 @@ def _follow(root: Path) -> None:
 def _show(runs: dict[str, Path]) -> None:
     name = choose(st.sidebar.selectbox, "Run", "run", sorted(runs), resets=("step", "image", "sheet"))
     run = opened(runs[name])
-    run.damaged.clear()
     state, steps = run.state, run.steps
     st.sidebar.badge(state, color=STATES[state])  # type: ignore[arg-type]
     st.sidebar.text(summaries.extent(run))
@@ -72,7 +72,7 @@ def _show(runs: dict[str, Path]) -> None:
     if not steps:
         st.info("No step is finished yet. The first will appear here by itself.")
         return
-    step = last = run.load().info["step"]
+    step = last = run.load().step
     if len(steps) > 1:
         step = choose(st.sidebar.select_slider, "Step", "step", steps, last, (), help="On the last step, it follows.")
     split = run.splits[0]
@@ -98,6 +98,7 @@ def _import_the_rest() -> None:
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", DamageWarning)  # The page shows it.
     st.set_page_config("attnscope", layout="wide")
     st.html(parts.style())
     st.html("<style>.stMainBlockContainer { padding: 4rem 2rem 2rem } .st-key-hidden { display: none }</style>")

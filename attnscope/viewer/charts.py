@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
+from attnscope.drawing import series
 from attnscope.metrics.table import title
-from attnscope.sharing import series
 
 Spec = dict[str, Any]
 
@@ -129,7 +129,9 @@ def triangle(points: list[Spec], picked: Callable[[Spec], None]) -> None:
     clickable(layers, ["layer", "head"], "triangle", picked, width=440, height=360)
 
 
-def patches(image: str, size: tuple[int, int], grid: list[int], current: int, picked: Callable[[Spec], None]) -> None:
+def patches(
+    image: str, size: tuple[int, int], grid: tuple[int, int], current: int, picked: Callable[[Spec], None]
+) -> None:
     """An image, given as a data URI, under a grid of patches that can be clicked."""
     rows = [{"patch": n, "y": n // grid[1], "x": n % grid[1]} for n in range(grid[0] * grid[1])]
     behind = {"type": "image", "url": image, "x": 0, "y": 0, "align": "left", "baseline": "top", "aria": False}

@@ -6,9 +6,10 @@ import numpy as np
 import streamlit as st
 
 from attnscope.comparison import Comparison, compare
-from attnscope.records import Capture
-from attnscope.sharing import overlays, series
-from attnscope.sharing.markup import parts
+from attnscope.data import matching
+from attnscope.drawing import overlays, series
+from attnscope.reporting.markup import parts
+from attnscope.schema.capture import Capture
 from attnscope.viewer import controls
 from attnscope.viewer.selection import View, opened, preset
 
@@ -30,21 +31,27 @@ def _others(view: View) -> list[str]:
     return st.multiselect("Compare with", sorted(options), key="with", on_change=changed, width=520)
 
 
+def _rows_in(other: Capture, first: Capture) -> dict[int, int]:
+    """By row of `first`, the row of the same image in `other`."""
+    if other is first:
+        return {row: row for row in range(len(first))}
+    return dict(matching.shared_rows(first, other, matching.are_one_data_set(first, other)).tolist())
+
+
 def _images(captures: dict[str, Capture], kept: np.ndarray) -> None:
     first = next(iter(captures.values()))
-    keys = first.image_keys()
-    places = {name: {key: row for row, key in enumerate(c.image_keys())} for name, c in captures.items()}
-    shared = np.flatnonzero(kept & [all(key in place for place in places.values()) for key in keys])
+    places = {name: _rows_in(capture, first) for name, capture in captures.items()}
+    shared = np.flatnonzero(kept & [all(row in place for place in places.values()) for row in range(len(first))])
     if not len(shared):
         st.info("These runs have no such image in common.")
         return
     rows = controls.sheet(np.random.default_rng(0).permutation(shared), SHEET)
     st.html(parts.row(zip(overlays.draw(first, rows, None), map(first.image_name, rows), strict=True), TILE))
     for name, capture in captures.items():
-        own = [places[name][keys[row]] for row in rows]
+        own = [places[name][row] for row in rows]
         for method in capture.maps:
             tiles = zip(overlays.draw(capture, own, method), (series.caption(capture, row) for row in own), strict=True)
-            st.html(parts.row(tiles, TILE, f"{name}: {method}, step {capture.info['step']}"))
+            st.html(parts.row(tiles, TILE, f"{name}: {method}, step {capture.step}"))
 
 
 def show(view: View) -> None:
@@ -57,9 +64,8 @@ def show(view: View) -> None:
     others = {name: run.load(split=view.split if view.split in run.splits else None) for name, run in runs.items()}
     _images({view.name: view.capture} | others, kept)
     every = [view.run, *runs.values()]
-    result = _compared(
-        [run.path for run in every], [(run.steps[-1], run.folder.log.stat().st_mtime_ns) for run in every]
-    )
+    stamps = repr([(list(run.read_history().entries.values())[-1:], run.ending, len(run.damaged)) for run in every])
+    result = _compared([run.path for run in every], stamps)
     cells = result.readable()
     st.html(parts.table(["", *cells.columns], [[name, *row] for name, row in cells.iterrows()]))
     for remark in result.remarks:

@@ -3,7 +3,7 @@
 import numpy as np
 import streamlit as st
 
-from attnscope.records import Capture
+from attnscope.schema.capture import Capture
 from attnscope.viewer.selection import choose, chosen, go
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import streamlit as st
 
+from attnscope.drawing import overlays, series
 from attnscope.metrics.table import explain, title
-from attnscope.records import HEAD_METRICS
-from attnscope.sharing import overlays, series
-from attnscope.sharing.markup import parts
+from attnscope.reporting.markup import parts
+from attnscope.schema.capture import HEAD_METRICS
 from attnscope.viewer import controls, one_image
 from attnscope.viewer.selection import View, choose, go
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import streamlit as st
 
+from attnscope.drawing import series
 from attnscope.metrics.table import explain, title
-from attnscope.records import HEAD_METRICS
-from attnscope.sharing import series
-from attnscope.sharing.markup import parts
+from attnscope.reporting.markup import parts
+from attnscope.schema.capture import HEAD_METRICS
 from attnscope.viewer import charts
 from attnscope.viewer.selection import View, choose, go
 

@@ -1,13 +1,15 @@
 """The diagnosis, and the run's curves."""
 
+from pathlib import Path
+
 import streamlit as st
 
-from attnscope.diagnosis import assess
-from attnscope.diagnosis.evidence import Evidence
+from attnscope.diagnosis import assess_run, whole_evidence
+from attnscope.drawing import overlays, series
 from attnscope.errors import RunError
-from attnscope.records import Diagnosis
-from attnscope.sharing import overlays, series, summaries
-from attnscope.sharing.markup import parts
+from attnscope.reporting import summaries
+from attnscope.reporting.markup import parts
+from attnscope.schema.findings import Diagnosis
 from attnscope.store.reader import Run
 from attnscope.viewer import charts
 from attnscope.viewer.selection import View, choose
@@ -16,9 +18,13 @@ MOST_REMARKS = 20
 
 
 @st.cache_resource(max_entries=64, show_spinner=False)
-def _assessed(_run: Run, step: int, stamp: object) -> tuple[Diagnosis, list[summaries.Rows], list[str]]:
-    evidence = Evidence.of(_run, step)
-    return assess(evidence), summaries.tables(evidence.captures), summaries.remarks(evidence.captures)
+def _assessed(_run: Run, step: int | None, stamp: object) -> tuple[Diagnosis, list[summaries.Rows], list[str]]:
+    evidence = whole_evidence(_run, step)
+    return assess_run(_run, evidence, step), summaries.tables(evidence.captures), summaries.remarks(evidence.captures)
+
+
+def _written(run: Run, summary: Path) -> list[int]:
+    return [path.stat().st_mtime_ns for path in (summary, run.folder.log) if path.exists()]
 
 
 def _curves(view: View, marks: dict[str, int]) -> None:
@@ -39,16 +45,19 @@ def _curves(view: View, marks: dict[str, int]) -> None:
 
 def show(view: View) -> None:
     summary = view.run.folder.summary(view.step)
+    wanted = view.step if "step" in st.query_params else None
     tables: list[summaries.Rows] = []
     marks, remarks = {}, list[str]()
     try:
-        found, tables, remarks = _assessed(view.run, view.step, (summary, summary.stat().st_mtime_ns))
+        found, tables, remarks = _assessed(
+            view.run, wanted, (summary, _written(view.run, summary), sorted(view.run.damaged))
+        )
         marks = series.milestones(found)
         st.html(parts.diagnosis(found))
         rows = series.examples(view.capture, 8)
-        drawn = overlays.draw(view.capture, rows, next(iter(view.capture.maps), None))
+        drawn = overlays.draw(view.capture, rows, view.capture.primary_method)
         tiles = [(image, series.caption(view.capture, row)) for image, row in zip(drawn, rows, strict=True)]
-        st.html(parts.row(tiles, 126, next(iter(view.capture.maps), "")))
+        st.html(parts.row(tiles, 126, view.capture.primary_method or ""))
     except RunError as error:
         st.html(parts.note(str(error), "damage"))
     if len(view.steps) > 1:

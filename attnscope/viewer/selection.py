@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from attnscope.records import Capture
+from attnscope.schema.capture import Capture
+from attnscope.store.folder import Folder
 from attnscope.store.reader import Run
 
 T = TypeVar("T")
+RECHECK_SECONDS = 10
+"""How soon the viewer notices that a file has been damaged, or mended."""
 
 
 def go(**changes: object) -> None:
@@ -54,17 +57,28 @@ def choose(
 
 
 class _Remembering(Run):
-    """Reads a step once, and again only if its file changes."""
+    """Reads a step once, and again only if its file changes. It does not check every file at every click."""
 
-    def _load(self, step: int, split: str | None) -> Capture:
+    def _load(self, step: int, split: str) -> Capture:
         stamp = 0
         with suppress(OSError):  # Reading it will name the cause.
             stamp = self.folder.summary(step).stat().st_mtime_ns
-        return _loaded(self, str(self.path), step, split or next(iter(self.splits), None), stamp)
+        return _loaded(self, str(self.path), step, split, stamp)
+
+    def whole_steps(self) -> list[int]:
+        whole, damaged = _checked(self, str(self.path), self.steps)
+        self.damaged |= damaged
+        return whole
+
+
+@st.cache_resource(max_entries=16, ttl=RECHECK_SECONDS, show_spinner=False)
+def _checked(_run: Run, path: str, steps: list[int]) -> tuple[list[int], dict[str, str]]:
+    _run.damaged.clear()
+    return Run.whole_steps(_run), dict(_run.damaged)
 
 
 @st.cache_resource(max_entries=32, show_spinner=False)
-def _loaded(_run: Run, path: str, step: int, split: str | None, written: int) -> Capture:
+def _loaded(_run: Run, path: str, step: int, split: str, written: int) -> Capture:
     return Run._load(_run, step, split)
 
 
@@ -74,7 +88,8 @@ def _opened(path: Path, made: int) -> Run:
 
 
 def opened(path: Path) -> Run:
-    return _opened(path, (path / "run.h5").stat().st_mtime_ns)
+    run_file = Folder.at(path).run_file
+    return _opened(path, run_file.stat().st_mtime_ns if run_file.exists() else 0)
 
 
 @dataclass

@@ -3,10 +3,10 @@
 import numpy as np
 import streamlit as st
 
-from attnscope.metrics.intervals import mean_interval
+from attnscope.drawing import overlays
+from attnscope.intervals import mean_interval
 from attnscope.metrics.table import explain, title
-from attnscope.sharing import overlays
-from attnscope.sharing.markup import parts
+from attnscope.reporting.markup import parts
 from attnscope.viewer import controls
 from attnscope.viewer.selection import View
 
@@ -20,9 +20,10 @@ def show(view: View) -> None:
     if method is None:
         st.info("This run has no map to compare.")
         return
-    steps = {"This step": capture} | (
-        {"First step": view.run.load(view.steps[0], view.split)} if view.step != view.steps[0] else {}
-    )
+    steps = {"This step": capture}
+    if view.step != view.steps[0]:
+        with view.run.noting_damage():
+            steps["First step"] = view.run.load(view.steps[0], view.split)
     names = [name for kind in ("view", "neighbour") if (name := f"{method}.{kind}_stability") in capture.metrics]
     cells = [
         [title(n), *(f"{mean_interval(c.metrics.get(n, np.zeros(0))):.2f}" for c in steps.values()), explain(n)]

@@ -23,10 +23,10 @@ import torch.nn.functional as F
 from torch.utils.data import TensorDataset
 
 import attnscope
-from attnscope.engine.sources import open_source
-from attnscope.images import sampling
-from attnscope.loading import small_models  # noqa: F401
-from attnscope.training.recorder import PROBES
+from attnscope.data import sampling
+from attnscope.engine.inputs.opening import open_source
+from attnscope.models import small_models  # noqa: F401
+from attnscope.schema.train_config import PROBES
 from benchmarks.study import design
 
 
@@ -42,8 +42,8 @@ def images(root: Path, name: str, side: int):
         y = torch.tensor(labels).long()
     else:
         source = open_source(root / name).using(attnscope.Preprocess((side, side)))
-        x = torch.stack([source.item(n).values for n in range(source.count)])
-        y = torch.tensor(np.unique(source.groups(), return_inverse=True)[1])
+        x = torch.stack([source.load(n).values for n in range(len(source))])
+        y = torch.tensor(np.unique(source.manifest.target_names, return_inverse=True)[1])
     order = torch.randperm(len(y), generator=torch.Generator().manual_seed(0))
     pool, held = (order[:600], order[600:]) if name == "beans" else (order[:8000], order[8000:])
     return (x[pool], y[pool]), (x[held], y[held])

@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 import attnscope
 from attnscope.diagnosis import pattern
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.metrics.intervals import mean_interval
+from attnscope.intervals import mean_interval
 from attnscope.plots import Figure
 from benchmarks.printing import table
 from benchmarks.study import design

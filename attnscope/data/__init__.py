@@ -1,0 +1,1 @@
+"""Finding, decoding, identifying and comparing images. Nothing here imports torch."""

@@ -1,0 +1,126 @@
+"""Reading image and mask files as a person would see them."""
+
+import warnings
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from attnscope.errors import InputError, first_line
+from attnscope.schema.manifest import Region
+from attnscope.schema.preprocess import Preprocess
+
+DEEP_SUFFIXES = {".png", ".tif", ".tiff", ".pgm"}
+SUFFIXES = DEEP_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".ppm", ".avif", ".jp2"}
+# Pillow hands some other formats to outside programs, EPS to Ghostscript for one.
+FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000"]
+MAX_PIXELS = 160_000_000
+
+# Our own limit is checked before any pixel is decoded.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def _open(path: Path) -> Image.Image:
+    image = Image.open(path, formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels; tile it first")
+    return image
+
+
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    return image.mode[:3] == "RGB" and any(";16" in str(tile[3]) for tile in getattr(image, "tile", [])[:1])
+
+
+def planes(image: Image.Image) -> list[Image.Image]:
+    """One RGB image, transparency laid on white, or one float plane where there are more than 8 bits."""
+    if _is_deep_grey(image):
+        values = np.array(image, np.float32)
+        finite = np.isfinite(values)
+        values[~finite] = values[finite].min() if finite.any() else 0
+        return [Image.fromarray(values)]
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return [image if image.mode == "RGB" else image.convert("RGB")]
+
+
+def read(path: Path) -> list[Image.Image]:
+    """The upright planes of a file. Raises InputError, with the cause, for one that cannot be used."""
+    try:
+        with _open(path) as image:
+            if _is_deep_colour(image):  # Pillow would keep only the top 8 bits.
+                import cv2
+
+                colour = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+                if colour is None:
+                    raise ValueError("its pixels are damaged")
+                return [Image.fromarray(colour[..., index].astype(np.float32)) for index in (2, 1, 0)]
+            image.load()
+            if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+                return planes(ImageOps.exif_transpose(image))
+            return planes(image)
+    except Image.UnidentifiedImageError as error:
+        raise InputError("not an image that can be read") from error
+    except Exception as error:  # Decoders raise a dozen kinds, and each means the same to us.
+        raise InputError(getattr(error, "strerror", None) or first_line(error)) from error
+
+
+def _extremes(source: Path | Image.Image) -> tuple[float, float, bool] | None:
+    try:
+        if isinstance(source, Path):
+            with _open(source) as image:
+                if not (_is_deep_grey(image) or _is_deep_colour(image)):
+                    return None
+            values = np.array(read(source))
+        elif _is_deep_grey(source):
+            values = np.array(planes(source))
+        else:
+            return None
+    except Exception:  # The file is listed as skipped when its turn comes.
+        return None
+    return float(values.min()), float(values.max()), bool((values == values.round()).all())
+
+
+def levels(sources: Iterable[Path | Image.Image]) -> tuple[float, float] | None:
+    """Black and white for the 16-bit and float images of a set, so that they stay comparable with each other."""
+    deep = [s for s in sources if not isinstance(s, Path) or s.suffix.lower() in DEEP_SUFFIXES]
+    with ThreadPoolExecutor(4) as pool:
+        found = [extremes for extremes in pool.map(_extremes, deep) if extremes]
+    if not found:
+        return None
+    low, high = min(e[0] for e in found), max(e[1] for e in found)
+    if low >= 0 and high > 1 and all(e[2] for e in found):
+        bits = int(high).bit_length()
+        return 0.0, float(2 ** max(8, bits + bits % 2) - 1)
+    if low >= 0 and 0.25 <= high <= 1:
+        return 0.0, 1.0
+    return low, high if high > low else low + 1
+
+
+def _read_mask(path: Path, size: tuple[int, int]) -> Image.Image:
+    try:
+        with _open(path) as image:
+            values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
+            colours = values[..., : 3 if values.shape[2] > 2 else 1].max(2)
+            values = colours if colours.any() or values.shape[2] in (1, 3) or values[..., -1].all() else values[..., -1]
+            is_index = image.mode == "P" or (values.max() <= 32 and values.dtype.kind != "f")
+    except Exception as error:
+        raise InputError(f"its mask {path} cannot be read: {first_line(error)}") from error
+    mask = Image.fromarray((values > (0 if is_index else values.max() / 2)).astype(np.uint8) * 255)
+    if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.03:
+        raise InputError(f"its mask {path} is {mask.width}×{mask.height}, another shape than {size[0]}×{size[1]}")
+    return mask.resize(size, Image.Resampling.NEAREST)
+
+
+def read_region(region: Region, size: tuple[int, int], preprocess: Preprocess) -> Image.Image:
+    """A region of an image of `size`, cut as the image is. Grey levels are the share of a pixel that is marked."""
+    mask = _read_mask(Path(region.mask), size) if region.mask else Image.new("L", size)
+    for left, top, right, bottom in region.boxes:
+        mask.paste(255, (round(left), round(top), round(right), round(bottom)))
+    return preprocess.fit(mask, Image.Resampling.BOX)

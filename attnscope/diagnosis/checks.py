@@ -1,0 +1,207 @@
+"""Faults that pass for overfitting, or hide it. A new one is a function here under `@check`."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from attnscope.data.similarity import SIDE, near_duplicates
+from attnscope.diagnosis.evidence import Evidence, showing
+from attnscope.intervals import mean_interval
+from attnscope.metrics.stability import unit
+from attnscope.schema.capture import Capture
+from attnscope.schema.findings import Finding
+from attnscope.schema.run_info import NamedImage, RunKind, SettingSource
+
+LEAKED = 0.02
+UNIFORM, TWINS = 0.999, 0.999
+BORDER, ON_MASK = 1.5, 1.25
+FLATTERY = 0.10
+WRONG_LABEL = 0.90
+IMAGES_MIX = "Images in a batch attend to each other, so each prediction depends on the rest of its batch."
+AGAINST_MIXING = "Fix the model: most often nn.TransformerEncoderLayer or nn.MultiheadAttention lacks batch_first=True."
+
+
+Check = Callable[[Evidence], Finding | None]
+CHECKS: list[Check] = []
+"""In the order in which their findings are listed."""
+
+
+def check(function: Check) -> Check:
+    CHECKS.append(function)
+    return function
+
+
+def _is_untrained(evidence: Evidence) -> bool:
+    return evidence.info.kind == RunKind.TRAINING and len(evidence.steps) == 1 and evidence.steps[0] <= 0
+
+
+@check
+def mixing(evidence: Evidence) -> Finding | None:
+    return Finding("images_mix", IMAGES_MIX, 1, 0, AGAINST_MIXING) if evidence.info.images_mix else None
+
+
+@lru_cache(maxsize=2)
+def _duplicates(*signatures: bytes) -> np.ndarray:
+    """[pair, 2] between held-out and training signatures. Cached, since every step of a run has the same images."""
+    held_out, train = (np.frombuffer(data, np.uint8).reshape(-1, SIDE, SIDE) for data in signatures)
+    return near_duplicates(held_out, train, most=1)
+
+
+def _captured_leaks(held_out: Capture, train: Capture) -> tuple[list[tuple[NamedImage, NamedImage]], int]:
+    """Pairs of near-duplicates among the images that have maps, and how many held-out images were searched."""
+
+    def named(capture: Capture, row: int) -> NamedImage:
+        return NamedImage(capture.image_name(row), bytes(capture.arrays["ids"][row]).decode())
+
+    ours, theirs = (np.arange(len(x))[:: len(x) // most + 1] for x, most in ((held_out, 1000), (train, 8000)))
+    pairs = _duplicates(held_out.arrays["signatures"][ours].tobytes(), train.arrays["signatures"][theirs].tobytes())
+    return [(named(held_out, ours[a]), named(train, theirs[b])) for a, b in pairs], len(ours)
+
+
+@check
+def leaks(evidence: Evidence) -> Finding | None:
+    if not evidence.has_held_out or "train" not in evidence.captures:
+        return None
+    if (count := evidence.info.leak_count) is not None:
+        pairs, among = evidence.info.leaks, evidence.info.splits[evidence.split]
+    else:
+        pairs, among = _captured_leaks(evidence.main, evidence.captures["train"])
+        count = len(pairs)
+    if count < max(LEAKED * among, 2):
+        return None
+    message = f"{count} of {among} held-out images have a near-duplicate in training, which hides overfitting."
+    step = "Keep all shots of one object in one split. attnscope train does so for a folder with no split."
+    shown = tuple(f"{a.name} = {b.name}" for a, b in pairs[:10])
+    ids = tuple(image.id for pair in pairs[:10] for image in pair if image.id)
+    return Finding("near_duplicates", message, count / among, LEAKED, step, shown, ids)
+
+
+@check
+def normalisation(evidence: Evidence) -> Finding | None:
+    inputs, expected = evidence.info.inputs, evidence.info.preprocess
+    raw = [split for split, values in inputs.items() if values.low >= 0 and values.high <= 1]
+    step = "Scale to 0..1, then apply one Normalize to both splits"
+    if (highest := max((values.high for values in inputs.values()), default=0)) > 20:
+        message = f"Input values reach {highest:.0f}: they look like raw pixels."
+        return Finding("not_normalised", message, highest, 20, f"{step}.")
+    if raw and (lowest := min(values.low for values in inputs.values())) < -0.5:
+        message = f"Only one split is normalised; {raw[0]} lies in 0..1."
+        return Finding("not_normalised", message, lowest, -0.5, f"{step}.")
+    if raw and evidence.info.choices["normalisation"].source == SettingSource.PUBLISHED and any(expected.mean):
+        message = "The input lies in 0..1, and this architecture is published for normalised input."
+        step += f": mean {list(expected.mean)}, std {list(expected.std)}."
+        return Finding("not_normalised", message, inputs[raw[0]].low, 0, step)
+    return None
+
+
+@check
+def dead_heads(evidence: Evidence) -> Finding | None:
+    """Uniform on every image, in a layer whose other heads have learned something."""
+    dead = []
+    for name, layer in evidence.main.layers.items():
+        scatter = layer.scatter[:64]
+        if scatter.mean(0).min() < 0.95:
+            dead += [f"{name} head {head}" for head in np.flatnonzero(scatter.min(0) > UNIFORM)]
+    step = "They only average the image. If many do, lower the weight decay or use a smaller model."
+    message = f"Heads that attend uniformly on every image: {len(dead)}."
+    return Finding("dead_heads", message, len(dead), 1, step, tuple(dead)) if dead else None
+
+
+@check
+def duplicate_heads(evidence: Evidence) -> Finding | None:
+    twins = []
+    for name, layer in evidence.main.layers.items():
+        if layer.maps is not None:
+            maps, entropy = layer.maps[:16], layer.entropy[:16]
+            units = unit(maps.reshape(-1, *maps.shape[2:])).reshape(*maps.shape[:2], -1)
+            alike = (units @ units.transpose(0, 2, 1)).min(0) > TWINS
+            alike &= np.abs(entropy[:, :, None] - entropy[:, None]).max(0) < 1e-3
+            alike &= layer.collapse[:16].mean(0) < 0.9  # heads that collapsed on one token are named as such
+            twins += [f"{name} heads {a} and {b}" for a, b in np.argwhere(np.triu(alike, 1))]
+    step = "Check that the heads are initialised apart, or use fewer."
+    message = f"Pairs of heads that draw the same map on every image: {len(twins)}."
+    return Finding("duplicate_heads", message, len(twins), 1, step, tuple(twins)) if twins else None
+
+
+@check
+def border(evidence: Evidence) -> Finding | None:
+    method = evidence.main.primary_method
+    values = np.asarray(evidence.main.metrics.get(f"{method}.border", []))
+    if _is_untrained(evidence) or not (ratio := mean_interval(values)).low > BORDER:
+        return None
+    message = f"The image's border gets {ratio.mean:.1f} times its share of the {method} map."
+    step = "Look for frames, labels or padding that give the class away, and crop them off."
+    shown = showing(evidence.main, np.argsort(-values)[:5])
+    return Finding("on_border", message, ratio.mean, BORDER, step, **shown, is_urgent=False)
+
+
+@check
+def background(evidence: Evidence) -> Finding | None:
+    method, metrics = evidence.main.primary_method, evidence.main.metrics
+    if _is_untrained(evidence) or f"{method}.mask_share" not in metrics:
+        return None
+    share, area = (np.asarray(metrics[f"{method}.mask_{name}"]) for name in ("share", "area"))
+    inside, chance = mean_interval(share), mean_interval(area)
+    if inside.images < 10 or inside.mean >= ON_MASK * chance.mean or chance.mean > 0.5:
+        return None
+    message = f"{inside.mean:.1%} of the {method} map is on the masks, which cover {chance.mean:.1%} of the image."
+    step = "Check with --method gradcam and --faithfulness. If they agree, the model uses the background: crop closer."
+    shown = showing(evidence.main, np.argsort(share / area)[:5])
+    return Finding("on_background", message, inside.mean / chance.mean, ON_MASK, step, **shown, is_urgent=False)
+
+
+@check
+def majority(evidence: Evidence) -> Finding | None:
+    predictions = evidence.predictions.get(evidence.split)
+    if not predictions or not predictions.counted.any() or _is_untrained(evidence):
+        return None
+    labels, predicted = predictions.answers
+    recall = {predictions.task.in_words(x): float(np.mean(predicted[labels == x] == x)) for x in np.unique(labels)}
+    counts: dict[str, int] = Counter(map(predictions.task.in_words, labels))
+    if predictions.is_sample and counts.keys() <= (whole := evidence.info.class_counts.get(evidence.split, {})).keys():
+        counts = {name: whole[name] for name in counts}
+    plain = np.average(list(recall.values()), weights=[counts[name] for name in recall])
+    balanced, largest = np.mean(list(recall.values())), max(counts, key=counts.__getitem__)
+    if plain - balanced < FLATTERY or counts[largest] < 0.5 * sum(counts.values()):
+        return None
+    message = (
+        f"'{largest}' is {counts[largest] / sum(counts.values()):.0%} of the images and flatters accuracy: "
+        f"{plain:.0%} overall, {balanced:.0%} with every class weighed alike."
+    )
+    weakest = tuple(f"{name}: {recall[name]:.0%} right" for name in sorted(recall, key=recall.__getitem__)[:5])
+    step = "Judge by balanced accuracy, and sample or weigh the rare classes more."
+    return Finding("majority_class", message, float(plain - balanced), FLATTERY, step, weakest, is_urgent=False)
+
+
+@check
+def wrong_labels(evidence: Evidence) -> Finding | None:
+    """A model that is right on most held-out images, and not overconfident there, is sure of another class."""
+    main = evidence.predictions.get(evidence.split)
+    if not main or not (accuracy := main.score().mean) >= 0.75 or np.mean(main.metrics["confidence"]) - accuracy > 0.15:
+        return None
+    suspects: list[str] = []
+    ids: list[str] = []
+    for found in evidence.predictions.values():
+        rows = np.flatnonzero((found.metrics["correct"] == 0) & (found.metrics["confidence"] >= WRONG_LABEL))
+        rows = rows[np.argsort(-found.metrics["loss"][rows])]
+        suspects += [
+            f"{found.image_name(int(row))}: looks like {found.task.in_words(found.predicted[row])}" for row in rows
+        ]
+        ids += showing(found, rows[:20])["images"]
+    if not suspects:
+        return None
+    message = f"Images that the model puts in another class, at least {WRONG_LABEL:.0%} sure: {len(suspects)}."
+    step = "Look at them: each is a wrong label or a hard case."
+    return Finding("wrong_labels", message, len(suspects), 1, step, tuple(suspects[:20]), tuple(ids[:20]))
+
+
+@check
+def augmented_probes(evidence: Evidence) -> Finding | None:
+    if not (splits := evidence.info.augmented):
+        return None
+    message = (
+        f"The {splits[0]} data set augments its images in a way that could not be turned off, which biases the gap."
+    )
+    return Finding("augmented_probes", message, 1, 0, "Give the Recorder the same images without augmentation.")

@@ -1,0 +1,1 @@
+"""Choosing a device, keeping it fed, and working across processes."""

@@ -1,0 +1,1 @@
+"""Every form in which images arrive, read as the model takes them."""

@@ -1,0 +1,40 @@
+"""Telling the image from the target in whatever a data set yields."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from attnscope.tasks import Target
+
+IMAGE_KEYS = ("pixel_values", "image", "img", "x", "images", "input", "inputs")
+TARGET_KEYS = ("labels", "label", "target", "y", "targets", "class", "label_ids")
+MAX_TARGET_VALUES = 100_000
+
+
+def as_target(label: Any) -> Target:
+    """None for what no task could read, such as a mask or a list of boxes."""
+    if label is None or isinstance(label, str):
+        return label
+    if isinstance(label, Tensor):
+        label = (label.double() if label.is_floating_point() else label).detach().cpu()
+    try:
+        values = np.asarray(label).squeeze()
+    except (ValueError, RuntimeError, TypeError):
+        return None
+    if values.dtype.kind not in "iufb" or values.ndim > 1 or values.size > MAX_TARGET_VALUES:
+        return None
+    if values.ndim:
+        return tuple(values.astype(float).tolist())
+    return float(values) if values.dtype.kind == "f" else int(values)
+
+
+def image_and_label(item: Any) -> tuple[Any, Any]:
+    """Of a pair or a dict, for one image or a batch. Anything else is an image with no label."""
+    if isinstance(item, Mapping):
+        image, label = (next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, TARGET_KEYS))
+        return image, label
+    if isinstance(item, tuple | list):
+        return image_and_label(item[0])[0], item[1] if len(item) > 1 else image_and_label(item[0])[1]
+    return item, None

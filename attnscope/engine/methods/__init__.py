@@ -1,0 +1,77 @@
+"""The maps that can be asked for. A new method is a function in this package and a row in METHODS."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from attnscope.engine.forward import Pass, block_names
+from attnscope.engine.methods import package_cams
+from attnscope.engine.methods.class_maps import chefer, gradcam, legrad
+from attnscope.engine.methods.rollout import attention_rollout
+from attnscope.engine.tracing.plan import Plan
+from attnscope.errors import InputError, ModelError
+
+
+def _without_head(plan: Plan) -> str:
+    return "the model has no classification head" if plan.logits is None else ""
+
+
+def _without_features(plan: Plan) -> str:
+    return _without_head(plan) or ("" if plan.target_layer else "no layer holds features on a grid")
+
+
+def _without_chain(plan: Plan) -> str:
+    return plan.why_no_chain() or _without_head(plan)
+
+
+def _without_plain_blocks(plan: Plan) -> str:
+    if reason := _without_chain(plan):
+        return reason
+    shapes = {
+        (t.grid, t.prefix, len(t.slots)) for layout in plan.layers.values() for t in (layout.queries, layout.keys)
+    }
+    is_plain = len(shapes) == 1 and shapes.pop()[2] == 1 and all(block_names(plan))
+    return "" if is_plain else "it needs a plain stack of equal transformer blocks (try chefer)"
+
+
+@dataclass(frozen=True)
+class Method:
+    compute: Callable[[Pass], Tensor]
+    needs: tuple[str, ...]
+    obstacle: Callable[[Plan], str]
+    """Why a model cannot give this map, or nothing."""
+
+
+METHODS = {
+    "rollout": Method(attention_rollout, ("head_means",), Plan.why_no_chain),
+    "gradcam": Method(gradcam, ("features",), _without_features),
+    "chefer": Method(chefer, ("attention_gradient",), _without_chain),
+    "legrad": Method(legrad, ("attention_gradient", "blocks"), _without_plain_blocks),
+} | {name: Method(partial(package_cams.compute, name), (), _without_features) for name in package_cams.CLASSES}
+
+
+def normalised(asked: Sequence[str] | str | None) -> list[str]:
+    """The keys in METHODS for names in any common spelling."""
+    given = [asked] if isinstance(asked, str) else asked or []
+    names = [name.lower().replace("-", "").replace("_", "").replace("++", "plusplus") for name in given]
+    for name in names:
+        if name not in METHODS:
+            raise InputError(f"There is no method '{name}'. Choose from {', '.join(METHODS)}.")
+    return names
+
+
+def choose(plan: Plan, asked: Sequence[str] | str | None) -> tuple[list[str], list[str]]:
+    """The model's default map followed by those asked for, and notes on a default that could not be given."""
+    names, notes = normalised(asked), list[str]()
+    for name in names:
+        if reason := METHODS[name].obstacle(plan):
+            raise ModelError(f"{name} cannot be given for this model: {reason}.")
+    for default in ("rollout", "gradcam") if plan.sites else ("gradcam",):
+        if not (reason := METHODS[default].obstacle(plan)):
+            return list(dict.fromkeys([default, *names])), notes
+        notes.append(f"No {default}: {reason}.")
+    if not plan.layers and plan.logits is None:
+        raise ModelError("There is nothing to capture: the model has no attention and no classification head.")
+    return names, notes

@@ -1,0 +1,1 @@
+"""Following a forward pass: where attention is computed, and which part of which image each value stands for."""

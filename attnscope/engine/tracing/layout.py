@@ -1,0 +1,186 @@
+"""From provenance codes to layouts: which image, window, head and grid cell each row of a tensor is."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from attnscope.engine.devices.transfer import upload
+from attnscope.engine.tracing.provenance import PAD, UNKNOWN, corners, is_box
+
+Size = tuple[int, int]
+
+
+class NoLayout(Exception):
+    """Carries the reason, worded for the user."""
+
+
+class ImagesMix(NoLayout):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows that are flattened as [outer, image, inner]. `order` picks and arranges one image's rows."""
+
+    inner: int
+    order: Tensor
+
+    def index(self, batch: int) -> Tensor:
+        """[image, *order.shape]"""
+        images = torch.arange(batch).view(-1, *[1] * self.order.ndim)
+        return (self.order // self.inner * batch + images) * self.inner + self.order % self.inner
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    slots: Tensor
+    """[window, token]: prefix tokens first, then the grid row by row, then one slot for all padding."""
+    prefix: int
+    grid: Size | None
+
+    @property
+    def count(self) -> int:
+        return self.prefix + (self.grid[0] * self.grid[1] if self.grid else 0)
+
+    @property
+    def on_grid(self) -> Tensor:
+        return (self.slots >= self.prefix) & (self.slots < self.count)
+
+    def centres(self) -> Tensor:
+        """[window, token, 2], in shares of the image's height and width."""
+        height, width = self.grid or (1, 1)
+        cells = self.slots - self.prefix
+        return torch.stack([(cells // width + 0.5) / height, (cells % width + 0.5) / width], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """One attention layer, whose matrices come as [group, query, key]."""
+
+    groups: Rows
+    """Its order is [window, head]."""
+    queries: Tokens
+    keys: Tokens
+    allowed: Tensor | None
+    """[window, query, key], where a mask rules keys out."""
+    unmapped: str = ""
+    """Why the keys have no place in the image, if they have none."""
+
+
+def split_images(codes: Tensor, size: Size) -> tuple[int, Tensor]:
+    """For [row, token] codes of two images: the `inner` of Rows, and the first image's rows."""
+    first, last = (corner // (size[0] * size[1]) for corner in corners(codes))
+    seen = [(is_box(codes) & ((first == image) | (last == image))).any(1) for image in (0, 1)]
+    if (seen[0] & seen[1]).any():
+        raise ImagesMix("its tokens come from several images")
+    half, rows = len(codes) // 2, torch.arange(len(codes))
+    for inner in (n for n in range(half, 0, -1) if half % n == 0 and len(codes) % 2 == 0):
+        is_second = rows // inner % 2 == 1
+        if not (seen[0] & is_second).any() and not (seen[1] & ~is_second).any():
+            return inner, rows[~is_second]
+    raise NoLayout("its rows cannot be told apart by image")
+
+
+def _ranks(begin: Tensor, end: Tensor, side: int) -> tuple[Tensor, int]:
+    starts, ranks = begin.unique(return_inverse=True)
+    cell = side / len(starts)
+    ends = torch.zeros_like(starts).scatter_reduce(0, ranks, end, "amax")
+    if (ends[:-1] >= starts[1:]).any() or ((starts - torch.arange(len(starts)) * cell).abs() >= cell + 1).any():
+        raise NoLayout("its tokens do not tile the image evenly")
+    return ranks, len(starts)
+
+
+def place(codes: Tensor, size: Size) -> Tokens:
+    """Give a slot to each of one image's [window, token] codes."""
+    if (codes == UNKNOWN).any():
+        raise NoLayout("its tokens went through an operation that cannot be traced back to the image")
+    first, last = corners(codes)
+    top, left, bottom, right = first // size[1], first % size[1], last // size[1], last % size[1]
+    area = (bottom - top + 1) * (right - left + 1)
+    local = is_box(codes) & (area > 0) & (area < 0.6 * size[0] * size[1])
+    if local.any():
+        local &= area < 3 * area[local].median()
+    is_prefix = ~local & (codes != PAD)
+    prefix = int(is_prefix[0].sum())
+    if (is_prefix.sum(1) != prefix).any():
+        raise NoLayout("its windows hold different numbers of extra tokens")
+    slots, grid = is_prefix.cumsum(1) - 1, None
+    if local.any():
+        (y, height), (x, width) = (
+            _ranks(top[local], bottom[local], size[0]),
+            _ranks(left[local], right[local], size[1]),
+        )
+        if len((y * width + x).unique()) != height * width or height * width == 1:
+            raise NoLayout("its tokens do not cover the image")
+        slots[local], grid = prefix + y * width + x, (height, width)
+    tokens = Tokens(slots, prefix, grid)
+    slots[codes == PAD] = tokens.count
+    return tokens
+
+
+def _unplaced(windows: int, count: int) -> Tokens:
+    return Tokens(torch.arange(windows * count).view(windows, count), windows * count, None)
+
+
+def attention_layout(queries: Tensor, keys: Tensor, allowed: Tensor | None, size: Size) -> Layout:
+    """From codes [..., query] and [..., key], and a mask [..., query, key], of a batch of two images."""
+    heads = queries.shape[-2] if queries.ndim > 2 else 1
+    queries, keys = queries.flatten(0, -2), keys.flatten(0, -2)
+    codes = torch.cat([queries, keys], 1)
+    inner, mine = split_images(codes, size)
+    if is_box(codes).any():  # The heads of a window are the groups that hold the same tokens.
+        _, window, counts = codes[mine].unique(dim=0, return_inverse=True, return_counts=True)
+        if (counts != counts[0]).any():
+            raise NoLayout("its heads cannot be told from its windows")
+        order = window.argsort(stable=True).view(len(counts), -1)
+    else:
+        order = torch.arange(len(mine)).view(-1, heads if len(mine) % heads == 0 else 1)
+    leaders = mine[order[:, 0]]
+    allowed = None if allowed is None or allowed.all() else allowed.flatten(0, -3)[leaders]
+    try:
+        placed = place(queries[leaders], size), place(keys[leaders], size)
+        if not placed[1].grid:
+            raise NoLayout("its keys are channels or whole-image summaries, not places")
+    except NoLayout as reason:
+        unplaced = (_unplaced(len(order), side.shape[1]) for side in (queries, keys))
+        return Layout(Rows(inner, order), next(unplaced), next(unplaced), allowed, str(reason))
+    return Layout(Rows(inner, order), *placed, allowed)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureLayout:
+    """A tensor that holds one feature vector for each cell of a grid."""
+
+    channel_axis: int
+    cells: Rows
+    """Its order is [y, x]."""
+
+    def gather(self, features: Tensor, batch: int) -> Tensor:
+        """[image, y, x, channel]"""
+        return features.movedim(self.channel_axis, -1).flatten(0, -2)[upload(self.cells.index(batch), features.device)]
+
+    def put_back(self, features: Tensor, grid: Tensor) -> Tensor:
+        moved = features.movedim(self.channel_axis, -1)
+        flat = moved.flatten(0, -2).index_put((upload(self.cells.index(len(grid)), grid.device),), grid)
+        return flat.view(moved.shape).movedim(-1, self.channel_axis).contiguous()
+
+
+def channel_axis(codes: Tensor) -> int | None:
+    """The one axis along which the place does not change."""
+    constant = [
+        axis
+        for axis, length in enumerate(codes.shape)
+        if length > 1 and all(torch.equal(codes.select(axis, 0), codes.select(axis, n)) for n in (1, length // 2, -1))
+    ]
+    return constant[0] if len(constant) == 1 else None
+
+
+def feature_layout(codes: Tensor, axis: int, size: Size) -> FeatureLayout:
+    """From the codes of one channel."""
+    inner, mine = split_images(codes.reshape(-1, 1), size)
+    tokens = place(codes.flatten()[mine][None], size)
+    if not tokens.grid or tokens.on_grid.sum() != tokens.count - tokens.prefix:
+        raise NoLayout("it is no grid")
+    order = tokens.slots[0].argsort()[tokens.prefix : tokens.count]
+    return FeatureLayout(axis, Rows(inner, order.view(tokens.grid)))

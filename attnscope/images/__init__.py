@@ -1,1 +1,0 @@
-"""Finding, decoding and comparing images. Nothing here imports torch."""

@@ -1,0 +1,85 @@
+"""Means over images, with 95% intervals."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+RESAMPLES = 1000
+# Past this many values the bootstrap's answer is the normal interval, which costs nothing.
+BOOTSTRAP_LIMIT = 1000
+Z = 1.959964
+
+
+class Estimate(NamedTuple):
+    mean: float
+    low: float
+    high: float
+    images: int
+
+    def __format__(self, spec: str) -> str:
+        if not self.images:
+            return "undefined"
+        span = f" ({self.low:{spec}} to {self.high:{spec}})" if np.isfinite(self.low) else ""
+        return f"{self.mean:{spec}}{span}"
+
+
+def finite_mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """The mean of the finite values, and NaN, with no warning, where there are none."""
+    finite = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        return np.where(finite, values, 0).sum(axis, dtype=np.float64) / finite.sum(axis)
+
+
+def mean_interval(values: np.ndarray) -> Estimate:
+    """A percentile bootstrap, or Wilson's interval for a share. Undefined values are left out."""
+    values = np.asarray(values, np.float64)
+    values = values[np.isfinite(values)]
+    n = len(values)
+    if n < 2:
+        return Estimate(float(values[0]) if n else np.nan, np.nan, np.nan, n)
+    mean = float(values.mean())
+    if ((values == 0) | (values == 1)).all():  # a bootstrap would call 20 of 20 a certain 100%
+        centre = (mean + Z**2 / (2 * n)) / (1 + Z**2 / n)
+        reach = Z * (mean * (1 - mean) / n + Z**2 / (4 * n**2)) ** 0.5 / (1 + Z**2 / n)
+        return Estimate(mean, max(min(centre - reach, mean), 0.0), min(max(centre + reach, mean), 1.0), n)
+    if n > BOOTSTRAP_LIMIT:
+        reach = Z * float(values.std(ddof=1)) / n**0.5
+        return Estimate(mean, mean - reach, mean + reach, n)
+    means = values[np.random.default_rng(0).integers(n, size=(RESAMPLES, n))].mean(1)
+    low, high = np.quantile(means, [0.025, 0.975])
+    return Estimate(mean, float(low), float(high), n)
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """Of two independent means, by Newcombe's method."""
+    gap = first.mean - second.mean
+    below = float(np.hypot(first.mean - first.low, second.high - second.mean))
+    above = float(np.hypot(first.high - first.mean, second.mean - second.low))
+    return Estimate(gap, gap - below, gap + above, min(first.images, second.images))
+
+
+def is_clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    """Whether `losses` are below `others` on the same images, by twice the standard error."""
+    gain = others - losses
+    return bool(gain.mean() > max(2 * gain.std(ddof=1) / len(gain) ** 0.5, 0.02))
+
+
+def sum_of_shares(hits: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> Estimate:
+    """A weighted sum of independent shares `hits / counts`, such as a balanced accuracy or the gap between two.
+
+    The interval is Wald's after two hits and two misses are added, as Agresti and Coull do for one share. Each share
+    gets the part of them that it has of the variance, which keeps the coverage with one rare class and with a thousand.
+    """
+    parts = weights**2 / counts
+    parts /= parts.sum()
+    sizes = counts + 4 * parts
+    shares = (hits + 2 * parts) / sizes
+    variances = shares * (1 - shares) / (sizes - 1 + parts)
+    for sign in (weights > 0, weights < 0):
+        if (single := sign & (counts == 1)).any():  # One image shows no spread, so such shares pool theirs.
+            pooled = np.average(shares[single], weights=sizes[single])
+            variances[single] = pooled * (1 - pooled) / sizes[single]
+    mean, centre = float((weights * hits / counts).sum()), float((weights * shares).sum())
+    reach = Z * float((weights**2 * variances).sum()) ** 0.5
+    low, high = max(centre - reach, float(weights.clip(max=0).sum())), min(centre + reach, float(weights.clip(0).sum()))
+    return Estimate(mean, min(low, mean), max(high, mean), int(counts.sum()))

@@ -1,0 +1,1 @@
+"""Runs as pages, tables and files to share. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The types that every other package passes around. They hold data, and neither read files nor import torch."""

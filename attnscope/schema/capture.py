@@ -1,0 +1,122 @@
+"""What a capture hands back: frozen data with named axes."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from attnscope import random_state
+from attnscope.intervals import finite_mean, mean_interval
+from attnscope.schema import predictions
+from attnscope.schema.display import ShownInNotebooks
+from attnscope.schema.image_table import Array, Arrays, ImageTable, under
+from attnscope.schema.predictions import Predictions
+from attnscope.schema.run_info import RunInfo
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+HEAD_METRICS = ("entropy", "scatter", "collapse", "selectivity", "distance", "prefix_share", "sink", "max_logit")
+HeadMeans = dict[str, dict[str, list[float | None]]]
+"""[head], by metric and layer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One attention layer. Each metric is [image, head]."""
+
+    entropy: Array
+    scatter: Array
+    collapse: Array
+    selectivity: Array
+    distance: Array
+    prefix_share: Array
+    sink: Array
+    max_logit: Array
+    maps: Array | None = None
+    """[image, head, y, x]: what the class token, or the mean query, attends to. None where keys have no place."""
+    attention: Array | None = None
+    """[image, head, query, key], on request. Prefix tokens come first, then the grid row by row."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Capture(ImageTable, ShownInNotebooks):
+    """One model on one set of images."""
+
+    info: RunInfo
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Files that could not be used, with the cause."""
+    step: int = 0
+    stored_head_means: HeadMeans | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the model's classes, where all are known."""
+        return self.info.classes
+
+    @property
+    def target_names(self) -> list[str]:
+        """Each image's class as its folder or list names it."""
+        return self.texts("groups")
+
+    @property
+    def maps(self) -> Arrays:
+        """[image, y, x] on the feature grid, by method. An empty map is all zeros."""
+        return under(self.arrays, "maps")
+
+    @property
+    def primary_method(self) -> str | None:
+        """The name of the model's default map."""
+        return next(iter(self.maps), None)
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        """By module name, in forward order."""
+        return {name: Layer(**under(self.arrays, f"layers/{name}")) for name in self.info.layers}
+
+    @property
+    def notes(self) -> list[str]:
+        """What could not be given, and why."""
+        return self.info.notes
+
+    @property
+    def predictions(self) -> Predictions | None:
+        """The model's answers on these images. None for a model with no head."""
+        if self.logits is None:
+            return None
+        arrays = {name: self.arrays[name] for name in predictions.ARRAYS if name in self.arrays}
+        is_sample = len(self) + len(self.skipped) < self.info.splits.get(self.split, 0)
+        return Predictions(arrays, self.split, self.info.task, is_sample)
+
+    def head_means(self, metric: str) -> dict[str, np.ndarray]:
+        """[head] by layer: the mean over the images of `metric`, which is one of a `Layer`'s."""
+        if self.stored_head_means:
+            return {name: np.array(values, float) for name, values in self.stored_head_means[metric].items()}
+        return {name: finite_mean(np.asarray(getattr(layer, metric)), 0) for name, layer in self.layers.items()}
+
+    @random_state.preserved()
+    def table(self) -> "pd.DataFrame":
+        """One row for each image."""
+        import pandas as pd
+
+        columns = {"file": self.texts("files", "replace"), "class": self.texts("groups", "replace")}
+        if "predicted" in self.arrays:
+            columns["predicted"] = list(map(self.info.task.in_words, np.asarray(self.arrays["predicted"])))
+        return pd.DataFrame(columns | {name: np.asarray(values) for name, values in self.metrics.items()})
+
+    @random_state.preserved()
+    def summary(self, by_class: bool = False) -> "pd.DataFrame":
+        """Each metric's mean with its 95% bootstrap interval, for the set or, with `by_class`, for each class."""
+        import pandas as pd
+
+        names = np.array(self.target_names)
+        parts = {str(name): names == name for name in np.unique(names)} if by_class else {"all": slice(None)}
+        rows = [
+            (part, name, *mean_interval(np.asarray(values)[chosen]))
+            for part, chosen in parts.items()
+            for name, values in self.metrics.items()
+        ]
+        return pd.DataFrame(rows, columns=["class", "metric", "mean", "low", "high", "images"])
+
+    def __repr__(self) -> str:
+        return f"<Capture of {len(self)} images: maps {list(self.maps)}, {len(self.layers)} attention layers>"

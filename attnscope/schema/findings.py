@@ -1,0 +1,68 @@
+"""What a diagnosis hands back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from attnscope.schema.display import ShownInNotebooks
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong with a run, how far, and what to do about it."""
+
+    name: str
+    message: str
+    value: float
+    threshold: float
+    next_step: str
+    evidence: tuple[str, ...] = ()
+    """The images or heads that show it, in words."""
+    images: tuple[str, ...] = ()
+    """The ids of the images that show it."""
+    remedy: dict[str, Any] = field(default_factory=dict)
+    """The next step as changes to a `TrainConfig`, where it can be put so."""
+    is_urgent: bool = True
+    """False for what is true of nearly every run's first epochs, which a Recorder does not print."""
+
+    @property
+    def title(self) -> str:
+        return self.name.replace("_", " ").capitalize()
+
+
+@dataclass(frozen=True)
+class Forecast:
+    heading: str
+    """Either "collapse", or "scatter" for attention that stays spread out."""
+    probability: float
+    """That the run ends collapsed."""
+    step: int
+    """The step that it was made from."""
+
+    def sentence(self) -> str:
+        course = "heading for collapse" if self.heading == "collapse" else "staying spread out"
+        chance = min(max(self.probability, 0.01), 0.99)
+        return f"Forecast from step {self.step}: attention is {course} (chance of collapse {chance:.0%})."
+
+
+@dataclass(frozen=True)
+class Diagnosis(ShownInNotebooks):
+    """The verdict on a run at one step, with its findings."""
+
+    verdict: str
+    """One of "healthy", "overfitting", "underfitting", "diverged" or "not_enough_data"."""
+    summary: str
+    pattern: str | None = None
+    """One of "scattered", "collapsed" or "selective". None for a model without attention."""
+    gap: float | None = None
+    """The training score minus the held-out one. For classes, the score is balanced accuracy."""
+    gap_interval: tuple[float, float] | None = None
+    onset_step: int | None = None
+    best_step: int | None = None
+    """The step with the highest held-out score."""
+    heads: dict[str, list[str]] = field(default_factory=dict)
+    """Each head's pattern, by layer."""
+    forecast: Forecast | None = None
+    findings: list[Finding] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    step: int = 0
+    """The step that was judged."""

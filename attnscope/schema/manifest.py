@@ -1,0 +1,91 @@
+"""The list of a job's images, with all that is known of each before a model sees it."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from attnscope.tasks import Target
+from attnscope.tasks.classification import class_number
+
+SPLITS = ("val", "test", "all", "train", "other")
+"""Held-out images first."""
+HELD_OUT = SPLITS[:2]
+
+
+def short_name(file: str) -> str:
+    """A file's folder and name, which tell a person the image and not where the data lies."""
+    return "/".join(re.split("/" if "/" in file else r"\\", file)[-2:])
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """Where the subject of an image is: on a mask, in boxes, or in both."""
+
+    mask: str = ""
+    """The path of a mask file."""
+    boxes: tuple[tuple[float, float, float, float], ...] = ()
+    """Left, top, right and bottom, in pixels of the upright image."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One image."""
+
+    path: str = ""
+    """Empty for an image that is not a file."""
+    target: Target = None
+    split: str = "all"
+    group: str = ""
+    """The patient, part or batch. All images of one group belong in one split."""
+    region: Region | None = None
+    id: str = ""
+    """A digest of the image's content. Empty until the image has been read."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Images in a fixed order."""
+
+    samples: Sequence[Sample]
+    classes: Sequence[str] = ()
+    """The names that class numbers among the targets stand for, where the data says."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """Files that are not used, with the cause."""
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+    @property
+    def targets(self) -> list[Target]:
+        return [sample.target for sample in self.samples]
+
+    def target_name(self, target: Target) -> str:
+        """A target as the user would write it."""
+        if (number := class_number(target)) >= 0:
+            return self.classes[number] if number < len(self.classes) else str(number)
+        values = () if target is None else target if isinstance(target, tuple) else (target,)
+        return ", ".join(x if isinstance(x, str) else f"{x:g}" for x in values)
+
+    @property
+    def target_names(self) -> list[str]:
+        return [self.target_name(sample.target) for sample in self.samples]
+
+    def take(self, rows: Iterable[int]) -> "Manifest":
+        return replace(self, samples=[self.samples[row] for row in rows])
+
+    def rows_by_split(self) -> dict[str, list[int]]:
+        """Held-out images first."""
+        rows = defaultdict(list)
+        for row, sample in enumerate(self.samples):
+            rows[sample.split].append(row)
+        return {split: rows[split] for split in SPLITS if split in rows}
+
+    def digest(self) -> str:
+        """Changes with any image's content, target, split or place in the order, and not with its name."""
+        facts = [(sample.id, self.target_name(sample.target), sample.split) for sample in self.samples]
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]

@@ -1,1 +1,0 @@
-"""Runs as pictures, pages and tables. Nothing here imports torch."""

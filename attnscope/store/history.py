@@ -1,0 +1,133 @@
+"""A run's steps as the log and the steps' own files tell them together, and what is wrong with either."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from attnscope.errors import DamagedFile, some
+from attnscope.store import codec, hdf5, locks
+from attnscope.store import log as logs
+from attnscope.store.folder import SUMMARY, Folder, predictions_name, shard_name
+from attnscope.store.steps import StepEntry, logged_heads, metric_means, rounded, score_scalars
+
+VERIFIED_BYTES = 1 << 26
+"""The checksums of this much of a run are verified when it is checked, the files that changed last first."""
+
+
+@dataclass
+class History:
+    entries: dict[int, StepEntry]
+    """Every step that the run is known to have had, in order. One that nothing tells of has no scalars."""
+    ending: logs.Ending | None
+    problems: list[DamagedFile] = field(default_factory=list)
+    is_log_whole: bool = True
+
+
+def _from_summary(folder: Folder, step: int) -> StepEntry:
+    """A step's entry, for where the log lacks it."""
+    summary = codec.read_summary(folder.summary(step))
+    captures = {split: codec.read_capture(folder, step, split) for split in summary.splits}
+    if summary.entry is None:
+        means = {k: v for split, capture in captures.items() for k, v in metric_means(split, capture.arrays).items()}
+        previous = step - 1 if summary.info.train_config and step else None
+        heads = logged_heads(next(iter(summary.splits.values())))
+        return StepEntry(step, {name: rounded(mean) for name, mean in means.items()}, heads, previous)
+    # A Recorder adds the predictions on all images when it closes, after the summary is written.
+    added = [split for split in captures if (folder.step(step) / predictions_name(split)).exists()]
+    predictions = {split: found for split, capture in captures.items() if (found := capture.predictions)}
+    for split in added:
+        predictions[split] = codec.read_predictions(folder.step(step) / predictions_name(split), summary.info)[1]
+    scalars = summary.entry.scalars | {name: rounded(value) for name, value in score_scalars(predictions).items()}
+    return replace(summary.entry, scalars=scalars, files=sorted({*summary.entry.files, *map(predictions_name, added)}))
+
+
+def _log_problem(folder: Folder, log: logs.Log, unlogged: list[int]) -> str:
+    lacks = f"lacks step{'s' * (len(unlogged) > 1)} {some(list(map(str, unlogged)))}"
+    if not folder.log.exists():
+        cause = "is missing"
+    elif log.bad_lines:
+        cause = "is damaged: some of its lines have changed since they were written"
+    else:
+        cause = f"is cut short{f' and {lacks}' * bool(unlogged)}" if log.is_cut else lacks
+    return cause + ("; the curves are read from the steps' own files instead" if unlogged else "")
+
+
+def read(folder: Folder) -> History:
+    # The log is read first. A step's summary is written before its line, so no line is then ahead of the steps.
+    problems, log = [], logs.Log()
+    try:
+        log = logs.read(folder.log) if folder.log.exists() else log
+    except DamagedFile as problem:
+        problems.append(problem)
+    steps, entries = folder.steps(), dict(log.entries)
+    unlogged = [step for step in steps if step not in entries]
+    for step in unlogged:
+        try:
+            entries[step] = _from_summary(folder, step)
+        except DamagedFile as problem:
+            entries[step] = StepEntry(step)
+            problems.append(problem)
+    lost = {entry.previous for entry in entries.values() if entry.previous is not None} - entries.keys()
+    entries |= {step: StepEntry(step) for step in lost}
+    last = max(entries, default=None)
+    if last is not None and last not in steps and not entries[last].files and not log.ending:
+        del entries[last]  # Version 1 wrote the line first, and was stopped before the summary.
+
+    is_log_whole = not (unlogged or log.bad_lines or log.is_cut)
+    was_interrupted = unlogged == steps[-1:] and not (log.ending or log.bad_lines or log.is_cut)
+    was_interrupted &= folder.log.exists()
+    if not is_log_whole and not was_interrupted and not locks.has_writer(folder.path):
+        problems.append(DamagedFile(folder.log, _log_problem(folder, log, unlogged)))
+    start = steps[0] if folder.borrows_from and steps else log.branch_start
+    for step in sorted(entries.keys() - set(steps)):
+        if start is None or step >= start:
+            problems.append(
+                DamagedFile(folder.summary(step) if folder.step(step).exists() else folder.step(step), "is missing")
+            )
+    return History(dict(sorted(entries.items())), log.ending, problems, is_log_whole)
+
+
+@lru_cache(maxsize=1 << 14)
+def _defect(path: str, verify_checksum: bool, stamp: tuple[int, int, int]) -> str:
+    """`stamp` only makes a changed file miss the cache."""
+    return hdf5.defect(path, verify_checksum)
+
+
+def _shard_names(folder: Folder, steps: list[int]) -> list[str]:
+    """The shards that every step has, and the images too."""
+    for step in reversed(steps):
+        with suppress(DamagedFile):
+            splits = codec.read_summary(folder.summary(step)).splits
+            return [shard_name(split, n) for split, contents in splits.items() for n in range(len(contents.counts))]
+    return []
+
+
+def damaged_files(folder: Folder, history: History, has_manifest: bool) -> dict[int | None, list[DamagedFile]]:
+    """By step, and under None those that belong to no step."""
+    steps, home = folder.steps(), str(folder.steps_home)
+    shards = _shard_names(folder, steps)
+    shared = [
+        folder.run_file,
+        *(folder.images / name for name in shards),
+        *([folder.manifest] if has_manifest and steps else []),
+    ]
+    shared += [folder.held_out] if folder.held_out.exists() else []
+    owners: dict[str, int | None] = dict.fromkeys(map(str, shared))
+    for step in steps:
+        names = history.entries.get(step, StepEntry(step)).files or shards
+        owners |= {f"{home}{os.sep}{step:08d}{os.sep}{os.path.basename(name)}": step for name in (SUMMARY, *names)}  # noqa: PTH119
+    stamps = dict.fromkeys(owners, (0, 0, 0))
+    for path in owners:
+        with suppress(OSError, ValueError):
+            status = os.stat(path)  # noqa: PTH116 (a run has thousands of files, and pathlib is slow)
+            stamps[path] = (status.st_mtime_ns, status.st_size, status.st_ctime_ns)
+    found: dict[int | None, list[DamagedFile]] = {}
+    allowance = VERIFIED_BYTES
+    for path in sorted(stamps, key=stamps.__getitem__, reverse=True):
+        size = stamps[path][1]
+        is_verified = size <= allowance
+        allowance -= size if is_verified else 0
+        if cause := _defect(path, is_verified, stamps[path]):
+            found.setdefault(owners[path], []).append(DamagedFile(path, cause))
+    return found

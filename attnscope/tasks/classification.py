@@ -1,0 +1,111 @@
+"""One class for each image."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from attnscope.intervals import Estimate, sum_of_shares
+from attnscope.tasks.task import Answers, Target, Task
+
+UNKNOWN = -1
+"""The label of an image with no class, and the prediction of an output that is not finite."""
+
+
+def class_number(target: Target) -> int:
+    """The class that a number, or a one-hot or smoothed row, stands for."""
+    if isinstance(target, int | float):
+        return int(target) if target >= 0 and float(target).is_integer() else UNKNOWN
+    if isinstance(target, tuple) and (values := np.array(target)).dtype.kind == "f" and abs(values.sum() - 1) < 1e-3:
+        return int(values.argmax())
+    return UNKNOWN
+
+
+def _recalls(answers: Answers, sign: int = 1) -> np.ndarray:
+    """[3, class]: the hits, the images and the weight of each class that is present."""
+    _, classes, counts = np.unique(answers.labels, return_inverse=True, return_counts=True)
+    hits = np.bincount(classes, answers.predicted == answers.labels)
+    return np.stack([hits, counts, np.full(len(counts), sign / len(counts))])
+
+
+class MultiClass(Task):
+    """A softmax over two or more logits. In every score and mean, each class weighs alike."""
+
+    name, score_key, score_name = "multiclass", "accuracy", "balanced accuracy"
+
+    @classmethod
+    def fits(cls, outputs: int, targets: Sequence[Target]) -> bool:
+        return True
+
+    def log_probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """[image, class]"""
+        values = np.array(logits, np.float64)
+        with np.errstate(invalid="ignore"):
+            values -= values.max(1, keepdims=True)
+            values -= np.log(np.exp(values).sum(1, keepdims=True))
+        return values
+
+    def strength(self, logits: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_probabilities(logits))
+
+    def labels(self, targets: Sequence[Target]) -> np.ndarray:
+        numbers = np.array(
+            [self.class_order.get(x, UNKNOWN) if isinstance(x, str) else class_number(x) for x in targets], np.int64
+        )
+        return np.where(numbers < self.class_count, numbers, UNKNOWN).astype(np.int32)
+
+    def is_labelled(self, labels: np.ndarray) -> np.ndarray:
+        return labels >= 0
+
+    def per_image(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+        chances, rows = self.log_probabilities(logits), np.arange(len(labels))
+        highest = chances.max(1)
+        predicted = np.where(np.isfinite(highest), chances.argmax(1), UNKNOWN).astype(np.int32)
+        return {
+            "predicted": predicted,
+            "metrics/correct": np.where(labels >= 0, predicted == labels, np.nan).astype(np.float32),
+            "metrics/loss": np.where(labels >= 0, -chances[rows, labels], np.nan).astype(np.float32),
+            "metrics/confidence": np.exp(highest).astype(np.float32),
+        }
+
+    def score(self, answers: Answers) -> Estimate:
+        return sum_of_shares(*_recalls(answers))
+
+    def gap(self, train: Answers, held_out: Answers) -> Estimate:
+        return sum_of_shares(*np.hstack([_recalls(train), _recalls(held_out, -1)]))
+
+    def chance(self, labels: np.ndarray) -> float:
+        return 1 / len(np.unique(labels))
+
+    def blind_loss(self, labels: np.ndarray) -> float:
+        return float(np.log(self.class_count))
+
+    def weights(self, labels: np.ndarray) -> np.ndarray:
+        _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        return 1 / counts[classes]
+
+    def is_comparable(self, labels: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.isin(labels, others)
+
+    def in_words(self, answer: Any) -> str:
+        return self.class_name(answer) if answer >= 0 else ""
+
+
+class Binary(MultiClass):
+    """One logit, which speaks for the second of two classes."""
+
+    name = "binary"
+
+    @classmethod
+    def fits(cls, outputs: int, targets: Sequence[Target]) -> bool:
+        return outputs == 1
+
+    @property
+    def class_count(self) -> int:
+        return 2
+
+    def class_scores(self, logits: Any, xp: Any = np) -> Any:
+        return xp.concatenate([-logits, logits], -1)
+
+    def log_probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return super().log_probabilities(np.concatenate([np.zeros(logits.shape), logits], 1))

@@ -1,0 +1,99 @@
+"""All that differs from one kind of prediction to another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from attnscope.intervals import Estimate
+
+Target = str | int | float | tuple[str | float, ...] | None
+"""An image's answer as the user gave it: a class name or number, a value, or several names or values."""
+
+
+class Answers(NamedTuple):
+    """The true and the predicted answers for some images, in a task's own form."""
+
+    labels: np.ndarray
+    predicted: np.ndarray
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """How to read a target, predict, score an image and a set, and what chance is. It needs no torch."""
+
+    outputs: int
+    """How many values the model gives for one image."""
+    classes: Sequence[str] = ()
+    """The names of the classes, where all are known."""
+    class_order: Mapping[str, int] = field(default_factory=dict)
+    """The class number that each of the user's names stands for."""
+
+    name: ClassVar[str]
+    score_key: ClassVar[str]
+    """The score's name in a run's history."""
+    score_name: ClassVar[str]
+    """The score's name in a sentence."""
+
+    @classmethod
+    @abstractmethod
+    def fits(cls, outputs: int, targets: Sequence[Target]) -> bool:
+        """Whether a model with that many outputs, on such targets, has this task."""
+
+    @property
+    def class_count(self) -> int:
+        """How many classes a map can explain."""
+        return self.outputs
+
+    def class_scores(self, logits: Any, xp: Any = np) -> Any:
+        """[..., class]: what the map of each class explains. `xp` is the module that `logits` comes from."""
+        return logits
+
+    def class_name(self, index: float) -> str:
+        return self.classes[int(index)] if 0 <= index < len(self.classes) else str(int(index))
+
+    @abstractmethod
+    def labels(self, targets: Sequence[Target]) -> np.ndarray:
+        """[image] or [image, class]: the targets as numbers."""
+
+    @abstractmethod
+    def is_labelled(self, labels: np.ndarray) -> np.ndarray:
+        """[image]: whether it has an answer that the model can give."""
+
+    @abstractmethod
+    def per_image(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """`predicted`, and the image's metrics under `metrics/`. Those include `loss`."""
+
+    @abstractmethod
+    def strength(self, logits: np.ndarray) -> np.ndarray:
+        """[image, class]: how strongly each class is predicted, as a person would quote it."""
+
+    @abstractmethod
+    def score(self, answers: Answers) -> Estimate:
+        """Of labelled images. 1 is perfect."""
+
+    @abstractmethod
+    def gap(self, train: Answers, held_out: Answers) -> Estimate:
+        """The training score minus the held-out one."""
+
+    @abstractmethod
+    def chance(self, labels: np.ndarray) -> float:
+        """The score of a model that does not look at the image."""
+
+    @abstractmethod
+    def blind_loss(self, labels: np.ndarray) -> float:
+        """The loss of a model that does not look at the image."""
+
+    def weights(self, labels: np.ndarray) -> np.ndarray:
+        """[image]: how much each labelled image counts in a mean over its split."""
+        return np.ones(len(labels))
+
+    def is_comparable(self, labels: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """[image]: whether the other split has images of its kind, so that it may count in a gap."""
+        return np.ones(len(labels), bool)
+
+    @abstractmethod
+    def in_words(self, answer: Any) -> str:
+        """One image's label or prediction."""

@@ -1,0 +1,1 @@
+"""The jobs that users start, from a model and images to a run. Each writes its steps through `step.record_step`."""

@@ -1,0 +1,211 @@
+"""Taking a source of images through an engine. Captures, the Recorder and training all come this way."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attnscope.data import pictures, sampling
+from attnscope.engine import faithfulness, view_stability
+from attnscope.engine.devices import transfer
+from attnscope.engine.inputs import feed
+from attnscope.engine.inputs.source import LoadedImage, Source
+from attnscope.engine.runner import Engine, Waiting
+from attnscope.errors import InputError, ModelError, some
+from attnscope.metrics import table
+from attnscope.schema.image_table import Arrays, under
+from attnscope.schema.predictions import Predictions
+from attnscope.schema.run_info import LayerInfo, RunInfo
+from attnscope.store.codec import text_array
+from attnscope.version import VERSION
+
+SUBSAMPLE = 64
+"""How many images of a split get the extra passes for view stability and faithfulness."""
+Shard = tuple[Arrays, dict[str, str]]
+"""The arrays of some images, and the files among them that were skipped."""
+ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
+Started = Iterator[tuple[feed.Chunk, Waiting]]
+
+
+@dataclass
+class Job:
+    engine: Engine
+    target: ClassChoice = None
+    """The class that maps explain."""
+    faithfulness: bool = False
+    tick: Callable[[int], None] = field(default=lambda images: None)
+
+    def __post_init__(self) -> None:
+        task = self.engine.task
+        if self.engine.plan.logits is None and (self.target is not None or self.faithfulness):
+            raise ModelError("A target or a faithfulness score needs a model with a classification head.")
+        if isinstance(self.target, str) and (self.target != "label" or "label" in task.classes):
+            names = {name.casefold(): n for n, name in enumerate(task.classes)}
+            names |= {name.casefold(): n for name, n in task.class_order.items()}
+            if self.target.casefold() not in names and not self.target.isdecimal():
+                raise InputError(f"There is no class '{self.target}'. Give a number, or one of {some(list(names))}.")
+            self.target = names[key] if (key := self.target.casefold()) in names else int(key)
+
+    def described(self, info: RunInfo) -> RunInfo:
+        """`info` with all that the engine knows."""
+        engine, plan = self.engine, self.engine.plan
+        layers = {
+            name: LayerInfo(
+                heads=layout.groups.order.shape[1],
+                windows=layout.groups.order.shape[0],
+                query_prefix=layout.queries.prefix,
+                query_grid=layout.queries.grid,
+                key_prefix=layout.keys.prefix,
+                key_grid=layout.keys.grid,
+            )
+            for name, layout in plan.layers.items()
+        }
+        return replace(
+            info,
+            task_name=engine.task.name,
+            outputs=plan.outputs,
+            classes=list(engine.task.classes),
+            class_order=dict(engine.task.class_order),
+            layers=layers,
+            gradcam_layer=plan.target_layer.module if plan.target_layer else None,
+            images_mix=plan.images_mix,
+            notes=[*info.notes, *engine.notes],
+            parameters=sum(parameter.numel() for parameter in engine.model.parameters()),
+            precision=engine.precision if engine.dtype == torch.float32 else str(engine.dtype).split(".")[1],
+            device=str(engine.device),
+            fast_path=engine.is_fast,
+            fast_path_dropped=engine.fast_path_dropped,
+            versions={"attnscope": VERSION, "torch": str(torch.__version__)},
+        )
+
+    def _labels(self, source: Source, images: Sequence[LoadedImage]) -> np.ndarray:
+        task, targets = self.engine.task, [image.sample.target for image in images]
+        return task.labels(list(map(source.manifest.target_name, targets)) if task.class_order else targets)
+
+    def _explained(self, source: Source, images: dict[int, LoadedImage]) -> Tensor | None:
+        """[image]: the class that each one's map explains, or None for the predicted."""
+        if self.target is None:
+            return None
+        if isinstance(self.target, str):
+            labels = self._labels(source, list(images.values()))
+            if labels.ndim > 1 or labels.dtype.kind != "i" or (labels < 0).any():
+                raise InputError("The target 'label' needs one class, known to the model, for every image.")
+            return torch.as_tensor(labels).long()
+        given, classes = torch.as_tensor(self.target).cpu().long(), self.engine.task.class_count
+        if given.ndim and given.shape != (len(source),):
+            raise InputError(f"There are {len(source)} images and {given.numel()} targets.")
+        if given.min() < 0 or given.max() >= classes:
+            raise InputError(f"A target must be a class from 0 to {classes - 1}.")
+        return given.expand(len(source))[list(images)]
+
+    def _started(self, source: Source, shards: Sequence[range], with_maps: bool) -> Started:
+        engine = self.engine
+
+        def start(chunk: feed.Chunk) -> Waiting:
+            if with_maps:
+                return engine.start(chunk.images, self._explained(source, chunk.items), tick=self.tick)
+            return engine.start(chunk.images, names=(), layers=False, tick=self.tick)
+
+        chunks = feed.chunks(source, shards, engine.shape, engine.device, lambda: engine.batch_size)
+        return transfer.one_ahead(((chunk, start(chunk)) for chunk in chunks), engine.device)
+
+    def _about(self, source: Source, images: list[LoadedImage], has_masks: bool) -> Arrays:
+        about = {
+            "ids": text_array([image.sample.id for image in images]),
+            "positions": np.array([image.position for image in images]),
+            "labels": self._labels(source, images),
+            "files": text_array([image.sample.path for image in images]),
+        }
+        if source.keeps_pictures:
+            about["groups"] = text_array([source.manifest.target_name(image.sample.target) for image in images])
+            about["signatures"] = np.stack([image.signature for image in images])
+            about |= {"masks": np.array([image.mask for image in images])} if has_masks else {}
+        return about
+
+    def _collect(self, source: Source, count: int, started: Started, has_masks: bool) -> Shard:
+        arrays, skipped, parts, filled, seen = Arrays(), dict[str, str](), list[Arrays](), 0, 0
+        shown: list[bytes | np.ndarray] = []
+        while seen < count:
+            chunk, waiting = next(started)
+            attempts = chunk.finish()
+            images = {row: image for row, image in attempts.items() if isinstance(image, LoadedImage)}
+            for row in sorted(attempts.keys() - images.keys()):
+                if source.keeps_pictures and not source.manifest.samples[row].path:
+                    raise InputError(f"{source.name(row).capitalize()} cannot be used: {attempts[row]}.")
+                skipped[source.name(row)] = str(attempts[row])
+            self.tick(len(attempts) - len(chunk.items))
+            seen += len(attempts)
+            if not images:
+                continue
+            usable = slice(None) if len(images) == len(chunk.items) else [row in images for row in chunk.items]
+            found = {name: values[usable] for name, values in waiting().items()}
+            parts.append(self._about(source, list(images.values()), has_masks))
+            # Pixels take a quarter of the memory of a tensor that the user holds, but far more than a Dataset does.
+            shown += [x.picture if source.tensor is not None else pictures.jpeg(x.picture) for x in images.values()]
+            layers = list(self.engine.plan.layers) if source.keeps_pictures else []
+            found |= table.per_image(found | parts[-1], layers, self.engine.task)
+            arrays = arrays or {name: np.empty((count, *x.shape[1:]), x.dtype) for name, x in found.items()}
+            for name, values in found.items():
+                arrays[name][filled : filled + len(images)] = values
+            filled += len(images)
+        if not parts:
+            return {}, skipped
+        about: Arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if source.keeps_pictures:
+            about["pictures"] = np.array(shown) if source.tensor is None else pictures.Unencoded(shown)
+        return about | {name: values[:filled] for name, values in arrays.items()}, skipped
+
+    def shards(self, source: Source, shards: Sequence[range]) -> Iterator[Shard]:
+        """For each range of images, all that does not depend on other images."""
+        started, has_masks = self._started(source, shards, with_maps=True), any(x.region for x in source.manifest)
+        return (self._collect(source, len(shard), started, has_masks) for shard in shards)
+
+    def predict(self, source: Source, split: str, is_sample: bool = False) -> tuple[Predictions, dict[str, str]]:
+        """The model's answer on every image, by a pass that makes no map, and the files that were skipped."""
+        bare = replace(source, keeps_pictures=False)
+        arrays, skipped = self._collect(
+            bare, len(bare), self._started(bare, [range(len(bare))], with_maps=False), False
+        )
+        if not arrays:
+            raise InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in skipped.items()], 1)}.")
+        del arrays["targets"]
+        return Predictions(arrays, split, self.engine.task, is_sample), skipped
+
+    def extra_passes(self, images: int, views: int) -> int:
+        """How many more images `across_split` will send through the model."""
+        if not self.engine.methods:
+            return 0
+        passes = min(images, views) * view_stability.VIEWS
+        if self.faithfulness:
+            passes += min(images, SUBSAMPLE) * (len(self.engine.methods) + 1) * faithfulness.PASSES
+        return passes
+
+    def _subsample(self, source: Source, arrays: Arrays, count: int) -> tuple[list[int], Tensor, Arrays, Tensor | None]:
+        """A fixed choice of rows, and their images, maps and explained classes."""
+        rows = sampling.balanced(arrays["groups"], count)
+        # Unless files were skipped, a row of the arrays is that row of the source.
+        places = rows if len(arrays["labels"]) == len(source) else arrays["positions"][rows].tolist()
+        images = torch.stack([source.load(place).values for place in places])
+        maps = {method: heat[rows] for method, heat in under(arrays, "maps").items()}
+        return rows, images, maps, torch.as_tensor(arrays["targets"][rows]) if "targets" in arrays else None
+
+    def across_split(self, source: Source, arrays: Arrays, views: int) -> Arrays:
+        """What needs a whole split: neighbours, view stability on `views` images, and faithfulness."""
+        found = table.across_images(arrays, source.neighbours)
+
+        def keep(rows: list[int], scores: Arrays) -> None:
+            for name, values in scores.items():
+                found[f"metrics/{name}"] = np.full(len(arrays["labels"]), np.nan, np.float32)
+                found[f"metrics/{name}"][rows] = values
+
+        if self.engine.methods and views:
+            rows, images, maps, targets = self._subsample(source, arrays, views)
+            keep(rows, view_stability.view_stability(self.engine, images, maps, targets))
+            self.tick(len(rows) * view_stability.VIEWS)
+        if self.engine.methods and self.faithfulness:
+            rows, images, maps, targets = self._subsample(source, arrays, SUBSAMPLE)
+            assert targets is not None
+            keep(rows, faithfulness.faithfulness(self.engine, images, maps, targets, self.tick))
+        return found

@@ -1,0 +1,35 @@
+"""Diagnosing a run while it is recorded, and saying each finding once."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from attnscope.diagnosis import assess
+from attnscope.diagnosis.evidence import Evidence
+from attnscope.progress import console
+from attnscope.schema.findings import Diagnosis
+from attnscope.schema.predictions import like_for_like
+from attnscope.store.steps import StepEntry, curves
+from attnscope.workflows.step import RecordedStep
+
+PATIENCE = 3
+"""Records without a lower held-out loss, after which an overfitting run may stop."""
+
+
+class LiveDiagnosis:
+    def __init__(self, quiet: bool) -> None:
+        self._quiet, self._said = quiet, set[str]()
+        self.diagnosis: Diagnosis | None = None
+        self.should_stop = False
+
+    def update(self, entries: Mapping[int, StepEntry], step: RecordedStep) -> None:
+        evidence = Evidence(curves(entries), step.captures, like_for_like(step.predictions))
+        self.diagnosis = found = assess(evidence)
+        losses = np.nan_to_num(evidence.curve("loss"), nan=np.inf)
+        is_stale = len(losses) - 1 - losses.argmin() >= PATIENCE
+        self.should_stop = found.verdict == "diverged" or (found.verdict == "overfitting" and bool(is_stale))
+        for finding in found.findings:
+            if finding.is_urgent and finding.name not in self._said and not self._quiet:
+                self._said.add(finding.name)
+                text = f"attnscope, step {found.step}. {finding.title}: {finding.message} {finding.next_step}"
+                console.print(text, style="yellow")
