@@ -28,13 +28,14 @@ def _apart(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(monkeypatch, capsys):
-    """Runs a command in this process. Returns its exit status and all that it printed."""
+    """Runs a command in this process. Returns its exit status and all that it printed; `.notices` has the rest."""
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["attnscope", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
             main()
         code, printed = ended.value.code, capsys.readouterr()
+        run.notices = printed.err
         return (1, code) if isinstance(code, str) else (code or 0, printed.out)
 
     return run

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -73,3 +74,20 @@ def python(*arguments, ranks=1):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@contextmanager
+def interrupted_after(epochs):
+    """Ctrl-C, as `train` begins the next epoch."""
+    from attnscope.training.learner import Learner
+
+    epoch = Learner.epoch
+
+    def interrupted(self, number, *rest):
+        if number > epochs:
+            raise KeyboardInterrupt
+        return epoch(self, number, *rest)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "epoch", interrupted)
+        yield

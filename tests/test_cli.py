@@ -50,6 +50,10 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(cli, arguments, cause):
     assert contents(".") == {Path("notes.pt"): b"not weights"}
 
 
+def test_a_port_that_cannot_exist_is_refused(cli):
+    assert cli("view", "--port", 99999)[0] == 2
+
+
 def test_a_run_is_never_overwritten(cli, runs):
     before = contents(runs / "vit")
     for command in (["capture", MODEL, IMAGES], ["train", IMAGES, "--model", "vit-mini"], ["demo"]):

@@ -137,7 +137,15 @@ def test_near_duplicates_across_the_splits(parts):
 
 def test_a_wrong_label(parts):
     next(Path("set/train/stain").iterdir()).rename("set/train/good/misfiled.jpg")
-    assert names(checked())["wrong_labels"].evidence == ("good/misfiled.jpg: looks like stain",)
+    finding = names(checked())["wrong_labels"]
+    assert finding.evidence == ("good/misfiled.jpg: looks like stain",)
+    assert list(finding.images) == attnscope.capture(resnet(), "set/train/good/misfiled.jpg").ids
+
+
+def test_a_remedy_is_a_change_that_train_takes(runs):
+    config, finding = attnscope.open_run(runs / "vit").info.train_config, attnscope.diagnose(runs / "vit").findings[0]
+    assert (finding.name, finding.remedy) == ("underfitting", {"epochs": 6})
+    assert attnscope.train(**config.options() | finding.remedy).steps[-1] == 6
 
 
 def test_maps_on_the_background(parts):

@@ -141,6 +141,13 @@ def test_picture_and_mask_sit_on_the_pixels_that_the_model_saw():
         assert center_of_mass(drawn) == pytest.approx((20 * 2 / 3 - 4.5, 50 * 2 / 3 - 24.5), abs=0.3)
 
 
+def test_a_box_is_a_region_like_a_mask():
+    photos()[0].resize((64, 32)).save("a.png")
+    manifest = attnscope.Manifest([attnscope.Sample("a.png", region=attnscope.Region(boxes=((16, 0, 32, 8),)))])
+    marked = np.array(pictures.decode(attnscope.capture(resnet(), manifest, preprocess=PLAIN).arrays["masks"][0]))
+    assert marked.sum() == marked[:8, :16].sum() == 255 * 8 * 16
+
+
 def test_namesakes_get_the_mask_of_their_own_class():
     put("images/a/1.png", "images/b/1.png", "images/b/2.png", "masks/a/1_mask.png", "masks/b/1_mask.png")
     masks = [sample.region and sample.region.mask for sample in listing.find("images", "masks")]

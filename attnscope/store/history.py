@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from attnscope.errors import DamagedFile, some
+from attnscope.schema.run_info import RunInfo
 from attnscope.store import codec, hdf5, locks
 from attnscope.store import log as logs
 from attnscope.store.folder import SUMMARY, Folder, predictions_name, shard_name
@@ -103,16 +104,16 @@ def _shard_names(folder: Folder, steps: list[int]) -> list[str]:
     return []
 
 
-def damaged_files(folder: Folder, history: History, has_manifest: bool) -> dict[int | None, list[DamagedFile]]:
+def damaged_files(folder: Folder, history: History, info: RunInfo) -> dict[int | None, list[DamagedFile]]:
     """By step, and under None those that belong to no step."""
     steps, home = folder.steps(), str(folder.steps_home)
     shards = _shard_names(folder, steps)
     shared = [
         folder.run_file,
         *(folder.images / name for name in shards),
-        *([folder.manifest] if has_manifest and steps else []),
+        *([folder.manifest] if info.identity and steps else []),
     ]
-    shared += [folder.held_out] if folder.held_out.exists() else []
+    shared += [folder.held_out] if info.train_config and folder.held_out.exists() else []
     owners: dict[str, int | None] = dict.fromkeys(map(str, shared))
     for step in steps:
         names = history.entries.get(step, StepEntry(step)).files or shards

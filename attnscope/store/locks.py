@@ -19,6 +19,7 @@ def acquire(run: Path) -> "BaseFileLock":
     lock = filelock.FileLock(run / WRITER, timeout=1, thread_local=False)
     with atomic.writing(run):
         run.mkdir(parents=True, exist_ok=True)
+        (run / READERS).touch()  # so that reading never adds a file
         try:
             lock.acquire()
         except filelock.Timeout as error:

@@ -93,7 +93,7 @@ class Run(ShownInNotebooks):
     def whole_steps(self) -> list[int]:
         """The steps none of whose files is damaged. All damage that is found on the way goes into `damaged`."""
         steps = self.steps
-        found = history.damaged_files(self.folder, self.read_history(), self.info.identity is not None)
+        found = history.damaged_files(self.folder, self.read_history(), self.info)
         for problems in found.values():
             for problem in problems:
                 self._note(problem)
