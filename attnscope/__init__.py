@@ -8,7 +8,9 @@ from attnscope.errors import AttnscopeError, DamageWarning, InputError, ModelErr
 
 if TYPE_CHECKING:
     from attnscope.comparison import compare
+    from attnscope.data.listing import list_images
     from attnscope.diagnosis import diagnose
+    from attnscope.diagnosis.evaluation import evaluate
     from attnscope.models.loading import load_model
     from attnscope.schema.capture import Capture, Layer
     from attnscope.schema.findings import Diagnosis, Finding
@@ -27,13 +29,16 @@ __version__ = version.VERSION
 __all__ = [
     "AttnscopeError", "Capture", "DamageWarning", "Diagnosis", "Finding", "InputError", "Layer", "Manifest",
     "ModelError", "Predictions", "Preprocess", "Recorder", "Region", "Run", "RunError", "RunInfo", "Sample", "Task",
-    "TrainConfig", "capture", "capture_run", "compare", "diagnose", "load_model", "open_run", "train",
+    "TrainConfig", "capture", "capture_run", "compare", "diagnose", "evaluate", "list_images", "load_model", "open_run",
+    "train",
 ]  # fmt: skip
 
 # Imported on first use, so that reading a run never waits for torch.
 _HOMES = {
     "comparison": ("compare",),
+    "data.listing": ("list_images",),
     "diagnosis": ("diagnose",),
+    "diagnosis.evaluation": ("evaluate",),
     "models.loading": ("load_model",),
     "schema.capture": ("Capture", "Layer"),
     "schema.findings": ("Diagnosis", "Finding"),

@@ -9,36 +9,47 @@ import numpy as np
 import pandas as pd
 
 from attnscope import random_state
-from attnscope.data import matching
-from attnscope.diagnosis import verdict, whole_evidence
+from attnscope.data import matching, split_names
+from attnscope.diagnosis import evaluation, verdict, whole_evidence
+from attnscope.diagnosis.evaluation import Evaluation
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.errors import InputError
-from attnscope.intervals import difference, mean_interval
-from attnscope.metrics.classification import macro_average_precision
-from attnscope.schema.capture import Capture
+from attnscope.diagnosis.overfitting import SMALL_GAP
+from attnscope.errors import InputError, some
+from attnscope.intervals import paired_p_value
+from attnscope.schema.findings import Diagnosis
+from attnscope.schema.manifest import HELD_OUT
 from attnscope.schema.predictions import Predictions
 from attnscope.store.log import Ending
 from attnscope.store.reader import Run, open_run
+from attnscope.tasks.classification import MultiClass
 
 ROWS = {
     "model": ("Model", "{}"),
-    "accuracy": ("Held-out accuracy", "{:.1%}"),
-    "images": ("Held-out images", "{:,}"),
+    "data": ("Data", "{}"),
+    "task": ("Task", "{}"),
+    "classes": ("Classes", "{}"),
+    "size": ("Input size", "{}"),
+    "masks": ("Masks", "{}"),
+    "scored_on": ("Scored on", "{}"),
+    "best_step": ("Scored at step", "{:.0f}"),
     "balanced_accuracy": ("Balanced accuracy", "{:.1%}"),
+    "r2": ("Explained variance (R²)", "{:.1%}"),
+    "accuracy": ("Accuracy", "{:.1%}"),
     "average_precision": ("Macro average precision", "{:.3f}"),
-    "best_step": ("Scored at step", "{}"),
+    "error": ("Mean absolute error", "{:.3g}"),
     "verdict": ("Verdict at the end", "{}"),
     "gap": ("Gap at the end", "{:+.1%}"),
     "map": ("Map", "{}"),
     "view_stability": ("Stability across views", "{:.2f}"),
     "neighbour_stability": ("Stability across neighbours", "{:.2f}"),
-    "parameters": ("Parameters", "{:,}"),
+    "parameters": ("Parameters", "{:,.0f}"),
     "checkpoint_mb": ("Checkpoint", "{:.1f} MB"),
     "seconds": ("Training time", "{:,.0f} s"),
     "peak_mb": ("Peak memory", "{:,.0f} MB"),
     "latency_ms": ("Latency, one image", "{:.2f} ms"),
     "exported_ms": ("Latency, ONNX Runtime", "{:.2f} ms"),
 }
+FEWEST_SHARED = 20
 
 
 @dataclass(frozen=True)
@@ -55,9 +66,9 @@ class Comparison:
         def cell(row: dict[Any, Any], key: str) -> str:
             if pd.isna(value := row[key]):
                 return "–"
-            text = ROWS[key][1].format(int(value) if key in ("images", "best_step", "parameters") else value)
-            has_interval = key == "accuracy" and not pd.isna(row["accuracy_low"])
-            return text + (f" ({row['accuracy_low']:.1%} to {row['accuracy_high']:.1%})" if has_interval else "")
+            text = ROWS[key][1].format(value.replace("_", " ") if key == "verdict" else value)
+            low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
+            return text if pd.isna(low) else f"{text} ({low:.1%} to {high:.1%})"
 
         shown = [key for key in ROWS if key in self.table and self.table[key].notna().any()]
         columns = {name: [cell(row, key) for key in shown] for name, row in self.table.to_dict("index").items()}
@@ -68,84 +79,143 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Scored:
-    """A run at its best step."""
-
+class _Entrant:
+    name: str
     run: Run
-    row: dict[str, Any]
-    capture: Capture
-    predictions: Predictions | None
+    evidence: Evidence
+    judged: Diagnosis
+    best: Evaluation | None
+
+    @classmethod
+    def of(cls, name: str, run: Run) -> "_Entrant":
+        evidence = whole_evidence(run)
+        return cls(name, run, evidence, verdict.judge(evidence), evaluation.of_run(run, evidence))
+
+    @property
+    def is_held_out(self) -> bool:
+        """A capture of one folder is, if the folder is named so."""
+        is_named_so = self.evidence.split == "all" and split_names.kind(self.evidence.info.data) not in (None, "train")
+        return self.evidence.split in HELD_OUT or is_named_so
+
+    def _scores(self, best: Evaluation) -> dict[str, Any]:
+        count, is_sample = best.score.images, best.predictions.is_sample
+        kind = (
+            "held-out images" if self.is_held_out else "training images" if self.evidence.split == "train" else "images"
+        )
+        row = {"images": count, "scored_on": f"{'a sample of ' if is_sample else ''}{count:,} {kind}"}
+        row["best_step"] = best.step if len(self.evidence.steps) > 1 else None
+        key = best.predictions.task.score_key
+        # Probes hold every class alike, so their plain accuracy is not the split's.
+        for name, estimate in (
+            ("balanced_accuracy" if key == "accuracy" else key, best.score),
+            ("accuracy", None if is_sample else best.accuracy),
+        ):
+            row |= dict(zip((name, f"{name}_low", f"{name}_high"), estimate or (), strict=False))
+        return row | {"average_precision": best.average_precision, "error": best.error and best.error.mean}
+
+    def row(self) -> dict[str, Any]:
+        info, method, ending = self.evidence.info, self.evidence.main.primary_method, self.run.ending or Ending()
+        checkpoint = self.run.folder.best_checkpoint
+        row = {
+            "model": info.model,
+            "data": info.data or None,
+            "task": info.task_name if info.outputs else None,
+            "classes": some(info.classes, 3) or (info.task.class_count and str(info.task.class_count)) or None,
+            "size": "×".join(map(str, info.preprocess.size)),
+            "masks": "yes" if "masks" in self.evidence.main.arrays else "no",
+            "best_step": None,
+            "verdict": self.judged.verdict,
+            "gap": self.judged.gap,
+            "map": method,
+            "view_stability": self.evidence.curve(f"{method}.view_stability")[-1],
+            "neighbour_stability": self.evidence.curve(f"{method}.neighbour_stability")[-1],
+            "parameters": info.parameters,
+            "checkpoint_mb": checkpoint.stat().st_size / 1e6 if info.train_config and checkpoint.exists() else None,
+            "seconds": ending.seconds,
+            "peak_mb": ending.peak_bytes / 1e6 if ending.peak_bytes else None,
+            "latency_ms": ending.latency_ms,
+        }
+        return row | (self._scores(self.best) if self.best else {})
 
 
-def _best_predictions(run: Run, evidence: Evidence) -> tuple[int | None, Predictions | None]:
-    if checkpoint := run.checkpoint_predictions():
-        return checkpoint
-    if (best := evidence.best_step()) in run.steps:
-        with run.noting_damage():
-            return best, run.predictions(best)
-    return evidence.main.step if len(evidence.steps) > 1 else None, evidence.predictions.get(evidence.split)
+def _have_same_labels(ours: Predictions, theirs: Predictions) -> bool:
+    """Two models may number the same classes differently."""
+    if ours.labels.shape != theirs.labels.shape:
+        return False
+    if not isinstance(ours.task, MultiClass):
+        return np.allclose(ours.labels, theirs.labels, equal_nan=True)
+    pairs = set(zip(ours.labels.tolist(), theirs.labels.tolist(), strict=True))
+    return len(pairs) == len(set(ours.labels.tolist())) == len(set(theirs.labels.tolist()))
 
 
-def _scored(run: Run) -> _Scored:
-    evidence, ending = whole_evidence(run), run.ending or Ending()
-    judged, (best, predictions) = verdict.judge(evidence), _best_predictions(run, evidence)
-    method, checkpoint = evidence.main.primary_method, run.folder.best_checkpoint
-    row = {"model": run.info.model, "best_step": best, "verdict": judged.verdict, "gap": judged.gap, "map": method}
-    row |= {f"{kind}_stability": evidence.curve(f"{method}.{kind}_stability")[-1] for kind in ("view", "neighbour")}
-    row |= {
-        "parameters": evidence.info.parameters,
-        "checkpoint_mb": checkpoint.stat().st_size / 1e6 if run.info.train_config and checkpoint.exists() else None,
-        "seconds": ending.seconds,
-        "peak_mb": ending.peak_bytes / 1e6 if ending.peak_bytes else None,
-        "latency_ms": ending.latency_ms,
-    }
-    if predictions is None or not (known := predictions.counted).any():
-        return _Scored(run, row, evidence.main, None)
-    accuracy = mean_interval(predictions.metrics["correct"][known])
-    row |= dict(zip(("accuracy", "accuracy_low", "accuracy_high", "images"), accuracy, strict=True))
-    row["balanced_accuracy"] = predictions.score().mean
-    with run.noting_damage():
-        chances = np.nan_to_num(predictions.task.strength(np.asarray(predictions.logits)[known]))
-        row["average_precision"] = macro_average_precision(chances, predictions.labels[known])
-    return _Scored(run, row, evidence.main, predictions)
-
-
-def _remark(names: tuple[str, str], first: _Scored, second: _Scored) -> str:
-    assert first.predictions and second.predictions
+def _on_shared_images(first: _Entrant, second: _Entrant) -> tuple[Predictions, Predictions] | str:
+    """Both runs' answers on the images that were held out for both, or why they cannot be ranked."""
+    for entrant in (first, second):
+        if entrant.best is None:
+            return f"{entrant.name} has no predictions on labelled images"
+        if not entrant.is_held_out:
+            return f"the images of {entrant.name} are not known to be held out (capture with --splits val if they are)"
+    assert first.best and second.best
+    ours, theirs = first.best.predictions, second.best.predictions
+    is_one_kind = isinstance(ours.task, type(theirs.task)) or isinstance(theirs.task, type(ours.task))
+    if not is_one_kind or ours.task.class_count != theirs.task.class_count:
+        return "they have different tasks or classes"
     is_one_set = False
     with first.run.noting_damage():
-        is_one_set = matching.are_one_data_set(first.capture, second.capture)
-    pairs = matching.shared_rows(first.predictions, second.predictions, is_one_set)
-    ours, theirs = first.predictions.metrics["correct"], second.predictions.metrics["correct"]
-    pairs = pairs[np.isfinite(ours[pairs[:, 0]] + theirs[pairs[:, 1]])]
-    if len(pairs) == first.row["images"] == second.row["images"]:
-        from scipy.special import bdtr
+        is_one_set = matching.are_one_data_set(first.evidence.main, second.evidence.main)
+    pairs = matching.shared_rows(ours, theirs, is_one_set)
+    pairs = pairs[ours.counted[pairs[:, 0]] & theirs.counted[pairs[:, 1]]]
+    if len(pairs) < min(FEWEST_SHARED, max(ours.counted.sum(), theirs.counted.sum())):
+        return f"{len(pairs) or 'no'} images were held out for both"
+    ours, theirs = ours.take(pairs[:, 0]), theirs.take(pairs[:, 1])
+    return (ours, theirs) if _have_same_labels(ours, theirs) else "they give their images different labels"
 
-        lead = ours[pairs[:, 0]] - theirs[pairs[:, 1]]
-        wins, losses = int((lead > 0).sum()), int((lead < 0).sum())
-        gap, p = (wins - losses) / len(pairs), min(2 * bdtr(min(wins, losses), wins + losses, 0.5), 1)
-        is_clear, test = p < 0.05, f"McNemar's exact test on the same {len(pairs):,} images, p = {p:.2g}"
+
+def _no_cure(first: _Entrant, second: _Entrant, winner: _Entrant | None) -> str:
+    for narrow, wide in ((first, second), (second, first)):
+        gaps = (narrow.judged.gap, wide.judged.gap)
+        if gaps[0] is not None and gaps[1] is not None and gaps[1] - gaps[0] >= SMALL_GAP and winner is not narrow:
+            fall = wide.evidence.scores("train")[-1] - narrow.evidence.scores("train")[-1]
+            if fall >= SMALL_GAP:
+                lower = f"its training score is {100 * fall:.0f} points lower"
+                return f" {narrow.name} has the smaller gap, but that is no cure: {lower}."
+    return ""
+
+
+def _remark(first: _Entrant, second: _Entrant) -> str:
+    if isinstance(shared := _on_shared_images(first, second), str):
+        return f"{first.name} and {second.name} are not ranked: {shared}."
+    ours, theirs = (np.nan_to_num(x.task.contributions(x.answers), nan=-np.inf) for x in shared)
+    lead, score = float(ours.sum() - theirs.sum()), shared[0].task.score_name
+    if not np.isfinite(lead):
+        return f"{first.name} and {second.name} are not ranked: an output is not finite."
+    p = paired_p_value(ours - theirs)
+    test = f"on the same {len(ours):,} held-out images, p = {p:.2g}"
+    ahead, behind = (first, second) if lead > 0 else (second, first)
+    if round(100 * lead, 1) == 0:
+        remark = f"{first.name} and {second.name} are level in {score}, within noise ({test})."
     else:
-        apart = difference(mean_interval(ours), mean_interval(theirs))
-        gap, is_clear, test = (apart.mean, apart.low > 0 or apart.high < 0, "on different images, by the 95% interval")
-    ahead, behind = names if gap >= 0 else reversed(names)
-    judgement = "more than noise" if is_clear else "within noise"
-    return f"{ahead} is {100 * abs(gap):.1f} points more accurate than {behind}: {judgement} ({test})."
+        judgement = "more than noise" if p < 0.05 else "within noise"
+        remark = (
+            f"{ahead.name} is {100 * abs(lead):.1f} points ahead of {behind.name} in {score}: {judgement} ({test})."
+        )
+    return remark + _no_cure(first, second, ahead if p < 0.05 else None)
 
 
 @random_state.preserved()
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
     """Put two or more `runs`, or their folders, side by side, each at its best step.
 
-    Noise means that of the images, not of the training seed.
+    Two are ranked only if they have one task, and on the images that were held out for both. Noise means that of the
+    images, not of the training seed.
     """
     opened = [open_run(run) for run in runs]
     if len({run.path.resolve() for run in opened}) < max(len(opened), 2):
         raise InputError("A comparison needs two or more different runs.")
     names = [run.path.resolve().name for run in opened]
-    is_ambiguous = len(set(names)) < len(names) or any(map(str.isdecimal, names))
-    scored = {str(run.path) if is_ambiguous else name: _scored(run) for name, run in zip(names, opened, strict=True)}
-    labelled = [name for name, result in scored.items() if result.predictions]
-    remarks = [_remark((a, b), scored[a], scored[b]) for a, b in combinations(labelled, 2)]
-    remarks += [f"{name} has damaged files, and is shown without them." for name, x in scored.items() if x.run.damaged]
-    return Comparison(pd.DataFrame([result.row for result in scored.values()], index=list(scored)), remarks)
+    if len(set(names)) < len(names) or any(map(str.isdecimal, names)):
+        names = [str(run.path) for run in opened]
+    entrants = list(map(_Entrant.of, names, opened))
+    remarks = [_remark(first, second) for first, second in combinations(entrants, 2)]
+    remarks += [f"{x.name} has damaged files, and is shown without them." for x in entrants if x.run.damaged]
+    return Comparison(pd.DataFrame([entrant.row() for entrant in entrants], index=names), remarks)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-RESAMPLES = 1000
+RESAMPLES, SIGN_FLIPS = 1000, 4000
 # Past this many values the bootstrap's answer is the normal interval, which costs nothing.
 BOOTSTRAP_LIMIT = 1000
 Z = 1.959964
@@ -64,11 +64,12 @@ def is_clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
     return bool(gain.mean() > max(2 * gain.std(ddof=1) / len(gain) ** 0.5, 0.02))
 
 
-def sum_of_shares(hits: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> Estimate:
-    """A weighted sum of independent shares `hits / counts`, such as a balanced accuracy or the gap between two.
+def sum_of_shares(hits: np.ndarray, counts: np.ndarray, weights: np.ndarray, design_effect: float = 1.0) -> Estimate:
+    """A weighted sum of shares `hits / counts`, such as a balanced accuracy or the gap between two.
 
     The interval is Wald's after two hits and two misses are added, as Agresti and Coull do for one share. Each share
     gets the part of them that it has of the variance, which keeps the coverage with one rare class and with a thousand.
+    `design_effect` multiplies the variance, for shares that rest on the same images.
     """
     parts = weights**2 / counts
     parts /= parts.sum()
@@ -80,6 +81,21 @@ def sum_of_shares(hits: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> 
             pooled = np.average(shares[single], weights=sizes[single])
             variances[single] = pooled * (1 - pooled) / sizes[single]
     mean, centre = float((weights * hits / counts).sum()), float((weights * shares).sum())
-    reach = Z * float((weights**2 * variances).sum()) ** 0.5
+    reach = Z * float(design_effect * (weights**2 * variances).sum()) ** 0.5
     low, high = max(centre - reach, float(weights.clip(max=0).sum())), min(centre + reach, float(weights.clip(0).sum()))
     return Estimate(mean, min(low, mean), max(high, mean), int(counts.sum()))
+
+
+def paired_p_value(differences: np.ndarray) -> float:
+    """The chance of so large a sum of per-image `differences`, either way, if each sign were a coin's toss.
+
+    Where they are all of one size this is McNemar's exact test.
+    """
+    sizes, total = np.abs(differences[differences != 0]), abs(float(differences.sum()))
+    if not len(sizes) or np.allclose(sizes, sizes[0]):
+        from scipy.special import bdtr
+
+        return min(2 * float(bdtr(min((differences > 0).sum(), (differences < 0).sum()), len(sizes), 0.5)), 1.0)
+    tosses = np.random.default_rng(0)
+    sums = np.concatenate([tosses.choice([-1.0, 1.0], (100, len(sizes))) @ sizes for _ in range(SIGN_FLIPS // 100)])
+    return float((1 + (np.abs(sums) >= total - 1e-12).sum()) / (1 + len(sums)))

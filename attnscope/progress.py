@@ -13,7 +13,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 @contextmanager
-def counting(label: str, total: int, shown: bool) -> Iterator[Callable[[int], None]]:
+def counting(label: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
     """A progress bar, as a function that advances it."""
     if not shown:
         yield lambda count: None

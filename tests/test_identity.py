@@ -70,7 +70,7 @@ def test_namesakes_in_two_data_sets_are_different_images():
             (file.parent / "images").mkdir(exist_ok=True)
             file.rename(file.parent / f"images/{number % 5}.jpg")
     for run, images in (("one", "a"), ("again", "a"), ("other", "b")):
-        attnscope.capture_run(resnet(), images, run, size=32)
+        attnscope.capture_run(resnet(), attnscope.list_images(images, splits="val"), run, size=32)
     assert "the same 20" in attnscope.compare("one", "again").remarks[0]
     assert "the same" not in attnscope.compare("one", "other").remarks[0].replace("not the same", "")
 

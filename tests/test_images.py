@@ -150,7 +150,7 @@ def test_a_box_is_a_region_like_a_mask():
 
 def test_namesakes_get_the_mask_of_their_own_class():
     put("images/a/1.png", "images/b/1.png", "images/b/2.png", "masks/a/1_mask.png", "masks/b/1_mask.png")
-    masks = [sample.region and sample.region.mask for sample in listing.find("images", "masks")]
+    masks = [sample.region and sample.region.mask for sample in listing.list_images("images", "masks")]
     assert masks == ["masks/a/1_mask.png", "masks/b/1_mask.png", None]
 
 
@@ -168,7 +168,7 @@ def test_namesakes_get_the_mask_of_their_own_class():
 def test_lists_as_people_save_them(text, encoding):
     put("a.png", "b c.png")
     Path("list.csv").write_bytes(text.encode(encoding))
-    assert [(Path(x.path).name, x.target) for x in listing.find("list.csv")] == [
+    assert [(Path(x.path).name, x.target) for x in listing.list_images("list.csv")] == [
         ("a.png", "dent"),
         ("b c.png", "rost ü"),
     ]
@@ -178,7 +178,7 @@ def test_lists_as_people_save_them(text, encoding):
 def test_utf_8_is_never_taken_for_another_encoding(name):
     put("a.png")
     Path("list.csv").write_text(f"file,label\na.png,{name}\nTotal,1\n", encoding="utf-8")
-    assert [sample.target for sample in listing.find("list.csv")] == [name]
+    assert [sample.target for sample in listing.list_images("list.csv")] == [name]
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_an_ambiguous_list_names_the_cause(text, cause):
     put("a.png")
     Path("list.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
-        listing.find("list.csv")
+        listing.list_images("list.csv")
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=70).filter(any), st.integers(1, 40))

@@ -117,4 +117,4 @@ def test_parts_of_one_design_are_not_near_duplicates():
 def test_average_precision_is_scikit_learns_with_ties_and_absent_classes(rows):
     labels, scores = np.array(rows)[:, 0], np.array(rows, float)[:, 1:]
     expected = np.mean([average_precision_score(labels == n, scores[:, n]) for n in set(labels)])
-    assert macro_average_precision(scores, labels) == pytest.approx(expected)
+    assert macro_average_precision(scores, np.eye(3, dtype=bool)[labels]) == pytest.approx(expected)

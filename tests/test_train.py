@@ -13,7 +13,7 @@ import attnscope
 from attnscope import InputError
 from attnscope.data import splitting
 from attnscope.engine.devices import workers
-from attnscope.training import dataset, learner, recipes
+from attnscope.training import learner, recipes
 from tests.support import python
 
 SMALL = {"size": 32, "batch_size": 8, "probes": 8}
@@ -125,8 +125,7 @@ def test_the_split_does_not_depend_on_the_input_size(data, monkeypatch):
     seen, split = [], splitting.held_out
     monkeypatch.setattr(splitting, "held_out", lambda *given: seen.append(given[1]) or split(*given))
     for side in (16, 96):
-        listed = dataset.find(data / "images/train", None)
-        dataset.with_held_out(*dataset.decode_all(listed, attnscope.Preprocess((side, side)), False))
+        attnscope.train(data / "images/train", "resnet-mini", epochs=1, **SMALL | {"size": side})
     np.testing.assert_array_equal(*seen)
 
 

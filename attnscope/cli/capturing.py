@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from attnscope.cli import options
 from attnscope.errors import InputError, RunError
 
 
@@ -17,7 +18,9 @@ def _numbers(text: str | None, flag: str, kind: type) -> tuple[Any, ...] | None:
 
 
 def capture(
-    model: Annotated[str, Argument(help="A checkpoint, a model folder, or a timm or hub name.")],
+    model: Annotated[
+        str, Argument(help="A checkpoint, a folder of checkpoints, a model folder, or a timm or hub name.")
+    ],
     images: Annotated[Path, Argument(help="A file, a folder, class folders, train/ and val/, or a CSV list.")],
     out: Annotated[Path | None, Option(help="The run folder. By default a new one under runs/.")] = None,
     arch: Annotated[str | None, Option(help="A timm name, torchvision/NAME or package.module:factory.")] = None,
@@ -28,21 +31,49 @@ def capture(
     faithfulness: Annotated[bool, Option("--faithfulness", help="Rank the maps by deletion and insertion.")] = False,
     weights: Annotated[str | None, Option(help="Which weights of a checkpoint, such as model_ema.")] = None,
     size: Annotated[str | None, Option(help="The input size: 224, or HEIGHTxWIDTH.")] = None,
+    resize: Annotated[str | None, Option(help="squash both sides to the size, or crop the middle.")] = None,
+    crop: Annotated[
+        float | None, Option(help="The share that is kept: 0.875 for Resize(256), CenterCrop(224).")
+    ] = None,
+    interpolation: Annotated[str | None, Option(help="bilinear, bicubic, nearest, lanczos or opencv.")] = None,
+    gray: Annotated[bool | None, Option("--gray/--no-gray", help="Make the images grey.")] = None,
+    bgr: Annotated[bool | None, Option("--bgr/--no-bgr", help="Give the channels in OpenCV's order.")] = None,
     mean: Annotated[str | None, Option(help="The normalisation's mean, such as 0.5,0.5,0.5.")] = None,
     std: Annotated[str | None, Option(help="The normalisation's deviation.")] = None,
+    levels: Annotated[str | None, Option(help="LOW,HIGH: black and white in 16-bit and float files.")] = None,
+    upright: Annotated[bool | None, Option("--upright/--no-upright", help="Apply the EXIF orientation.")] = None,
+    on_white: Annotated[bool | None, Option("--on-white/--no-on-white", help="Lay transparency on white.")] = None,
+    classes: Annotated[str | None, Option(help="A,B,...: the classes in the order of the model's outputs.")] = None,
+    task: options.Task = None,
+    splits: options.Splits = None,
+    file_column: options.FileColumn = None,
+    label_column: options.LabelColumn = None,
+    split_column: options.SplitColumn = None,
+    group_column: options.GroupColumn = None,
     precision: Annotated[str, Option(help="float32, bfloat16 or float16.")] = "float32",
     device: Annotated[str | None, Option(help="By default CUDA, MPS or the CPU, whichever is there.")] = None,
     batch_size: Annotated[int | None, Option(help="By default it suits the device.")] = None,
 ) -> None:
-    """Capture attention, Grad-CAM and their metrics for a model on some images."""
+    """Capture attention, Grad-CAM and their metrics for a model on some images.
+
+    What no flag says of the preprocessing and the class order is worked out from the images, and printed.
+    """
     from attnscope.cli import printing
     from attnscope.data import listing
     from attnscope.store.folder import Folder
 
     # Mistakes that can be named before the seconds that torch takes to import.
-    if out and Folder(out).steps():
+    if out and Folder(out).steps() and not Path(model).is_dir():
         raise RunError(f"{out} already holds a run. Choose another folder.")
-    listing.find(images, masks)
+    manifest = listing.list_images(
+        images,
+        masks,
+        splits=splits,
+        file_column=file_column,
+        label_column=label_column,
+        split_column=split_column,
+        group_column=group_column,
+    )
     sides = _numbers(size, "--size", int)
     means, deviations = _numbers(mean, "--mean", float), _numbers(std, "--std", float)
     is_first = int(os.environ.get("RANK", 0)) == 0
@@ -52,13 +83,12 @@ def capture(
 
     run = capture_run(
         model,
-        images,
+        manifest,
         out,
         ranks=int(os.environ.get("WORLD_SIZE", 1)) > 1,
         arch=arch,
         methods=method,
         target=target,
-        masks=masks,
         full_attention=full_attention,
         stability=True,
         faithfulness=faithfulness,
@@ -68,6 +98,16 @@ def capture(
         batch_size=batch_size,
         progress=True,
         size=(sides[0], sides[-1]) if sides else None,
+        resize=resize,
+        crop=crop,
+        interpolation=interpolation,
+        gray=gray,
+        bgr=bgr,
+        levels=_numbers(levels, "--levels", float),
+        upright=upright,
+        on_white=on_white,
+        classes=classes.split(",") if classes else None,
+        task=task,
         mean=means,
         std=deviations,
     )

@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
+from attnscope.diagnosis import diagnose
+from attnscope.errors import some
 from attnscope.progress import console as notices
 from attnscope.reporting import summaries
 from attnscope.schema.findings import Diagnosis
@@ -55,10 +57,15 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def captured(run: Run, sheet: Path) -> None:
     captures = {split: run.load(split=split) for split in run.splits}
-    for name, text in summaries.settings(run.info):
+    info = next(iter(captures.values())).info
+    for name, text in summaries.settings(info):
         say(f"{name:14}{text}")
-    counts = " and ".join(f"{len(c):,}" + ("" if s == "all" else f" {s}") for s, c in captures.items())
-    say(f"{'Captured':14}{counts} images on {run.info.device}; {len(run.info.layers)} attention layers")
+    counts = " and ".join(
+        f"{len(run.predictions_for(c) or c):,}" + ("" if s == "all" else f" {s}") for s, c in captures.items()
+    )
+    say(f"{'Captured':14}{counts} images on {info.device}; {len(info.layers)} attention layers")
+    if info.checkpoints:
+        say(f"{'Checkpoints':14}{some([f'{step}: {name}' for step, name in info.checkpoints.items()], 6)}")
     for table in summaries.tables(captures):
         _table(*table)
     remarks = summaries.remarks(captures)
@@ -66,13 +73,23 @@ def captured(run: Run, sheet: Path) -> None:
         say(line, "yellow")
     if len(remarks) > MOST_ROWS:
         say(f"and {len(remarks) - MOST_ROWS:,} more, which attnscope report lists", "yellow")
+    if "train" in captures and len(captures) > 1:
+        found = diagnose(run)
+        say(f"Verdict: {found.verdict}", "bold")
+        console.print(
+            plain(
+                " ".join(
+                    [found.summary, *(x.next_step for x in found.findings[:1] if found.verdict == "not_enough_data")]
+                )
+            )
+        )
     say(f"Run: {run.path}\nContact sheet: {sheet}")
     suggest("diagnose" if len(captures) > 1 else "view", run.path)
 
 
 def diagnosis(found: Diagnosis) -> None:
     say(f"\nVerdict: {found.verdict}", "bold")
-    console.print(found.summary)
+    console.print(plain(found.summary))
     if found.best_step is not None:
         say(f"Best step: {found.best_step} (highest held-out score)")
     if found.forecast:

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from attnscope.cli import options
+
 RECIPE = "By default the recipe's."
 
 
@@ -29,7 +31,14 @@ def train(
     drop_path: Annotated[float | None, Option(help=RECIPE)] = None,
     attention_dropout: Annotated[float | None, Option(help=RECIPE)] = None,
     masks: Annotated[Path | None, Option(help="A folder of masks, named like the images.")] = None,
-    probes: Annotated[int, Option(help="How many images of each split are followed.")] = 96,
+    task: options.Task = None,
+    balance: Annotated[bool, Option(help="Draw rare classes as often as common ones.")] = True,
+    splits: options.Splits = None,
+    file_column: options.FileColumn = None,
+    label_column: options.LabelColumn = None,
+    split_column: options.SplitColumn = None,
+    group_column: options.GroupColumn = None,
+    probes: Annotated[int, Option(help="How many images of each split get maps.")] = 96,
     seed: int = 0,
 ) -> None:
     """Train a model and record it. The same command resumes an interrupted run."""
@@ -42,7 +51,8 @@ def train(
             data, model, out, epochs, pretrained=pretrained, augment=augment, teacher=teacher, masks=masks, seed=seed,
             probes=probes, size=size, batch_size=batch_size, lr=lr, weight_decay=weight_decay, warmup=warmup, clip=clip,
             smoothing=smoothing, dropout=dropout, drop_path=drop_path, attention_dropout=attention_dropout,
-            progress=True,
+            task=task, balance=balance, splits=splits, file_column=file_column, label_column=label_column,
+            split_column=split_column, group_column=group_column, progress=True,
         )  # fmt: skip
     except KeyboardInterrupt:
         printing.notice("Stopped. Every finished epoch is kept, and the same command resumes.")

@@ -2,33 +2,28 @@
 
 import csv
 import io
+import math
 import os
-import re
+from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 
-from attnscope.data import folders
+from attnscope.data import csv_columns, folders
+from attnscope.data.csv_columns import LABEL_NAMES, ROW_NUMBER_NAMES, TRUTH, GivenColumns, Table
 from attnscope.data.decode import SUFFIXES
+from attnscope.data.split_names import GivenSplits
 from attnscope.errors import InputError, some
 from attnscope.schema.manifest import Manifest, Sample
+from attnscope.tasks import Target
+from attnscope.tasks.task import as_number
 
 MAX_BYTES = 500_000_000
-LABEL_NAMES = (
-    "label",
-    "class",
-    "classname",
-    "labelname",
-    "category",
-    "classindex",
-    "classid",
-    "labelid",
-    "target",
-    "y",
-)
-SPLIT_NAMES = ("split", "set", "subset")
-NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "-")
-
+SEPARATORS = ",;\t| "
+NO_LABEL = ("", "#n/a")
+"""An empty cell, and a spreadsheet's failed look-up. NA or a dash may be a class."""
+ROWS_SAMPLED = 200
 Cells = list[str]
 
 
@@ -36,11 +31,35 @@ def _is_image(cell: str) -> bool:
     return "." + cell.rpartition(".")[2].lower() in SUFFIXES
 
 
-def _locate(table: Path, cell: str) -> Path:
-    """A cell's file: beside the table, in its images/ folder, or under the working directory."""
-    name = cell.replace("\\", "/")
-    places = (table.parent / name, table.parent / "images" / name, Path(name))
-    return next((place for place in places if os.path.isfile(place)), places[0])  # noqa: PTH113 (never raises)
+class _Finder:
+    """Finds the file that a cell names: by its path, or else by its name, with or without its ending."""
+
+    def __init__(self, table: Path) -> None:
+        self._table = table
+        self.goes_by_name = False
+        """Whether the list's folder is searched. It is only where no path in the list leads to a file."""
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for path in folders.all_files(self._table.parent):
+            for name in {path.name, path.stem} if not folders.why_not_an_image(path) else ():
+                found[name].append(path)
+        return found
+
+    def by_path(self, cell: str) -> Path | None:
+        name, home = cell.replace("\\", "/"), self._table.parent
+        return next(filter(os.path.isfile, (home / name, home / "images" / name, Path(name))), None)
+
+    def matches(self, cell: str) -> list[Path]:
+        if path := self.by_path(cell):
+            return [path]
+        if not self.goes_by_name:
+            return []
+        *homes, name = cell.replace("\\", "/").removeprefix("./").split("/")
+        found = [path for path in self._by_name.get(name, []) if path.parts[-len(homes) - 1 : -1] == tuple(homes)]
+        # train.csv lists the files of train/, where test/ may use the same names.
+        return [path for path in found if path.parent.name.startswith(self._table.stem)] or found
 
 
 def _rows(text: str, separator: str) -> list[Cells]:
@@ -49,73 +68,97 @@ def _rows(text: str, separator: str) -> list[Cells]:
     return [row for row in rows if any(row) and not (row[0].startswith("#") and row[0][1:2] == " ")]
 
 
-def _split_cells(path: Path) -> list[Cells]:
-    """The separator is the one under which the first cells name files that exist."""
+def _split_cells(path: Path, finder: _Finder) -> list[Cells]:
+    """Rows of one width. The separator is the one under which the first cells name files that exist."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_BYTES // 10**6} MB for a list of images.")
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
-
-    def found(separator: str) -> int:
-        cells = (cell for row in _rows(text[:20_000], separator) for cell in row if _is_image(cell))
-        return sum(os.path.isfile(_locate(path, cell)) for cell in cells)  # noqa: PTH113
-
     try:
-        separator = max(",;\t| ", key=found)
-        if not found(separator):
+        cells = {x: [cell for row in _rows(text[:20_000], x) for cell in row] for x in SEPARATORS}
+        found = {x: sum(bool(finder.by_path(cell)) for cell in cells[x] if _is_image(cell)) for x in SEPARATORS}
+        if not any(found.values()):
+            finder.goes_by_name = True
+            found = {x: sum(bool(finder.matches(cell)) for cell in cells[x]) for x in SEPARATORS}
+        if not any(found.values()):
             raise InputError(f"{path} names no image file that exists. Paths start from the list's own folder.")
-        return _rows(text, separator)
+        rows = _rows(text, max(SEPARATORS, key=found.__getitem__))
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file: {error}.") from error
-
-
-def _label_column(path: Path, names: Cells, others: list[int]) -> int | None:
-    named = [column for wanted in LABEL_NAMES for column in others if names[column] == wanted]
-    if named and names.count(names[named[0]]) == 1:
-        return named[0]
-    if len(others) > 1:
-        listed = some([names[column] or f"column {column + 1}" for column in others])
-        raise InputError(f"{path}: the class could be in any of {listed}. Head one column, and only one, 'label'.")
-    return others[0] if others else None
-
-
-def read(path: Path) -> Manifest:
-    rows = _split_cells(path)
     width = max(map(len, rows))
-    rows = [row + [""] * (width - len(row)) for row in rows]
-    counts = [sum(_is_image(row[column]) for row in rows) for column in range(width)]
-    start = next(n for n, row in enumerate(rows) if any(map(_is_image, row)))
+    return [row + [""] * (width - len(row)) for row in rows]
+
+
+def _table(path: Path, rows: list[Cells], finder: _Finder, given: str | None) -> tuple[Table, int]:
+    """Without titles or repeated headers, and the column of files."""
+    has_endings = any(_is_image(cell) for row in rows[:ROWS_SAMPLED] for cell in row)
+    names_a_file = _is_image if has_endings else lambda cell: bool(finder.matches(cell))
+    start = next(n for n, row in enumerate(rows) if any(map(names_a_file, row)))
     # Titles above the header and units below it fill fewer cells than the header does.
-    header = max(reversed(rows[:start]), key=lambda row: sum(map(bool, row)), default=[""] * width)
-    known = [row for row in rows[:start] if any(cell.lower() in LABEL_NAMES for cell in row)]
-    header = known[-1] if known else header
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    files = max(range(width), key=lambda column: counts[column] * (0.1 if "mask" in names[column] else 1))
-    body = [row for row in rows[start:] if row != header and "." in row[files]]  # not a footer or a total
-    split = next((column for column in range(width) if names[column] in SPLIT_NAMES), None)
-    others = [
-        column
-        for column in range(width)
-        if column not in (files, split)
-        and not counts[column]
-        and any(row[column] for row in body)
-        and (names[column] not in ("", "id", "index") or not any(names))
-    ]
-    label = _label_column(path, names, others)
+    header = max(reversed(rows[:start]), key=lambda row: sum(map(bool, row)), default=[""] * len(rows[0]))
+    header = next((row for row in reversed(rows[:start]) if any(cell.lower() in LABEL_NAMES for cell in row)), header)
+    # Rows whose files are missing may come before the first that exists.
+    first = start if has_endings or not any(header) else rows.index(header) + 1
+    table = Table(path, header, [row for row in rows[first:] if row != header])
 
+    def fitness(column: int) -> tuple[float, bool]:
+        named = {row[column] for row in table.rows[:ROWS_SAMPLED] if names_a_file(row[column])}
+        return len(named) * (0.1 if "mask" in table.names[column] else 1), bool(table.names[column])
+
+    return table, table.named(given, "--file-column") if given else max(range(len(header)), key=fitness)
+
+
+def _targets(table: Table, columns: list[int]) -> list[Target]:
+    if len(columns) > 1:
+        cells = zip(*map(table.values, columns), strict=True)
+        is_marks = all(map(table.is_yes_or_no, columns))
+        values = [tuple(float(TRUTH[x.lower()]) if is_marks else as_number(x) for x in row) for row in cells]
+        if texts := [x for n in columns for x in table.values(n) if x and not is_marks and math.isnan(as_number(x))]:
+            raise InputError(f"{table.path}: several label columns must hold numbers, not {some(sorted(set(texts)))}.")
+        return list(values)
     spellings: dict[str, str] = {}
+    labels = table.values(columns[0]) if columns else [""] * len(table.rows)
+    return [None if text.lower() in NO_LABEL else spellings.setdefault(text.casefold(), text) for text in labels]
 
-    def class_of(row: Cells) -> str:
-        text = "" if label is None or row[label].lower() in NO_LABEL else row[label]
-        text = re.sub(r"^(\d+)[.,]0+$", r"\1", text)
-        return spellings.setdefault(text.casefold(), text)
 
-    splits = ["" if split is None else row[split] for row in body]
-    if unknown := sorted({name for name in splits if name and name.lower() not in folders.SPLIT_NAMES}):
-        raise InputError(f"{path}: the split column holds {some(unknown)}. Use train, val or test.")
-    rest = "other" if any(splits) else "all"
-    return Manifest(
-        [
-            Sample(str(_locate(path, row[files])), class_of(row) or None, folders.SPLIT_NAMES.get(name.lower(), rest))
-            for row, name in zip(body, splits, strict=True)
-        ]
+def _with_files(table: Table, column: int, finder: _Finder) -> tuple[Table, list[Path], dict[str, str]]:
+    """The rows that name one file, those files, and why each other row cannot be used."""
+    rows, paths, skipped = [], [], {}
+    for row in table.rows:
+        found = finder.matches(row[column]) if row[column] else []
+        if len(found) == 1:
+            rows.append(row)
+            paths.append(found[0])
+        elif found:
+            skipped[row[column]] = f"{len(found)} files have this name; give its folder in {table.path.name}"
+        else:
+            skipped[row[column] or f"the row {', '.join(filter(None, row))}"] = f"{table.path.name} names no file there"
+    if not rows:
+        name, cause = next(iter(skipped.items()))
+        raise InputError(f"{table.path}: no row of {table.title(column)} can be used. {name}: {cause}.")
+    return Table(table.path, table.header, rows), paths, skipped
+
+
+def read(path: Path, given: GivenColumns, given_splits: GivenSplits | None) -> Manifest:
+    finder = _Finder(path)
+    table, files = _table(path, _split_cells(path, finder), finder, given.file)
+    table, paths, skipped = _with_files(table, files, finder)
+    free = [
+        column
+        for column, name in enumerate(table.names)
+        if column != files
+        and any(table.values(column))
+        and not any(map(_is_image, table.values(column)))
+        and (name not in ROW_NUMBER_NAMES or not any(table.names))
+    ]
+    stated = [*csv_columns.label_columns(table, [], given.label), csv_columns.group_column(table, [], given.group)]
+    free = [column for column in free if column not in stated]
+    splits = csv_columns.split_columns(table, free, given.split, given_splits)
+    free = [x for x in free if x not in splits and not csv_columns.FOLD_NAME.fullmatch(table.names[x])]
+    labels = csv_columns.label_columns(table, free, given.label)
+    group = csv_columns.group_column(table, [column for column in free if column not in labels], given.group)
+    groups = [""] * len(paths) if group is None else table.values(group)
+    columns = zip(
+        paths, _targets(table, labels), csv_columns.splits_of(table, splits, given_splits), groups, strict=True
     )
+    samples = [Sample(str(file), target, split, group) for file, target, split, group in columns]
+    return Manifest(samples, [table.title(column) for column in labels] if len(labels) > 1 else (), skipped)

@@ -12,11 +12,13 @@ from attnscope.errors import InputError, first_line
 from attnscope.schema.manifest import Region
 from attnscope.schema.preprocess import Preprocess
 
-DEEP_SUFFIXES = {".png", ".tif", ".tiff", ".pgm"}
-SUFFIXES = DEEP_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".ppm", ".avif", ".jp2"}
+DEEP_SUFFIXES = {".png", ".tif", ".tiff", ".pgm", ".ppm", ".jp2"}
+SUFFIXES = DEEP_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif"}
 # Pillow hands some other formats to outside programs, EPS to Ghostscript for one.
 FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000"]
 MAX_PIXELS = 160_000_000
+HOT_PIXELS = 1e-4
+"""This share of a file's pixels, and at least four, may be stuck at any value without moving the levels."""
 
 # Our own limit is checked before any pixel is decoded.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -34,37 +36,58 @@ def _is_deep_grey(image: Image.Image) -> bool:
     return image.mode[0] in "IF"
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
-    return image.mode[:3] == "RGB" and any(";16" in str(tile[3]) for tile in getattr(image, "tile", [])[:1])
+def _may_be_deep_colour(image: Image.Image) -> bool:
+    """Pillow would keep only the top 8 bits of such a file. Of JPEG 2000 it does not tell the depth."""
+    settings = next((tile[3] for tile in getattr(image, "tile", [])), "")
+    is_deep_ppm = image.format == "PPM" and isinstance(settings, tuple) and settings[1] > 255
+    return image.mode[:3] == "RGB" and (";16" in str(settings) or is_deep_ppm or image.format == "JPEG2000")
 
 
-def planes(image: Image.Image) -> list[Image.Image]:
-    """One RGB image, transparency laid on white, or one float plane where there are more than 8 bits."""
+def is_turned(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+
+
+def planes(image: Image.Image, upright: bool = True) -> list[Image.Image]:
+    """One RGB or RGBA image, or one float plane where there are more than 8 bits."""
+    image = ImageOps.exif_transpose(image) if upright and is_turned(image) else image
     if _is_deep_grey(image):
         values = np.array(image, np.float32)
         finite = np.isfinite(values)
         values[~finite] = values[finite].min() if finite.any() else 0
         return [Image.fromarray(values)]
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return [image if image.mode == "RGB" else image.convert("RGB")]
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return [image if image.mode == mode else image.convert(mode)]
 
 
-def read(path: Path) -> list[Image.Image]:
-    """The upright planes of a file. Raises InputError, with the cause, for one that cannot be used."""
+def _deep_colour(path: Path, upright: bool) -> list[Image.Image]:
+    """Its float planes, or nothing if it has only 8 bits."""
+    import cv2
+
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
+    if (colour := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise ValueError("its pixels are damaged")
+    return [Image.fromarray(colour[..., n].astype(np.float32)) for n in (2, 1, 0)] if colour.itemsize > 1 else []
+
+
+def _refuse_stack(image: Image.Image) -> None:
+    """The smaller pages of a TIFF are previews of its first."""
+    if image.format == "TIFF" and (pages := getattr(image, "n_frames", 1)) > 1:
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise ValueError(f"it has {pages} pages; save each as a file of its own")
+        image.seek(0)
+
+
+def read(path: Path, upright: bool = True) -> list[Image.Image]:
+    """The planes of a file. Raises InputError, with the cause, for one that cannot be used."""
     try:
         with _open(path) as image:
-            if _is_deep_colour(image):  # Pillow would keep only the top 8 bits.
-                import cv2
-
-                colour = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-                if colour is None:
-                    raise ValueError("its pixels are damaged")
-                return [Image.fromarray(colour[..., index].astype(np.float32)) for index in (2, 1, 0)]
+            _refuse_stack(image)
+            if _may_be_deep_colour(image) and (deep := _deep_colour(path, upright)):
+                return deep
             image.load()
-            if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-                return planes(ImageOps.exif_transpose(image))
-            return planes(image)
+            return planes(image, upright)
     except Image.UnidentifiedImageError as error:
         raise InputError("not an image that can be read") from error
     except Exception as error:  # Decoders raise a dozen kinds, and each means the same to us.
@@ -72,19 +95,26 @@ def read(path: Path) -> list[Image.Image]:
 
 
 def _extremes(source: Path | Image.Image) -> tuple[float, float, bool] | None:
+    """Of a deep image: its lowest and highest value but for hot pixels, and whether all are whole numbers."""
     try:
         if isinstance(source, Path):
             with _open(source) as image:
-                if not (_is_deep_grey(image) or _is_deep_colour(image)):
+                if not (_is_deep_grey(image) or _may_be_deep_colour(image)):
                     return None
-            values = np.array(read(source))
-        elif _is_deep_grey(source):
-            values = np.array(planes(source))
-        else:
+        elif not _is_deep_grey(source):
             return None
+        found = read(source) if isinstance(source, Path) else planes(source)
     except Exception:  # The file is listed as skipped when its turn comes.
         return None
-    return float(values.min()), float(values.max()), bool((values == values.round()).all())
+    if found[0].mode != "F":
+        return None
+    values = np.array(found).ravel()
+    hot = min(max(int(HOT_PIXELS * len(values)), 4 * len(found)), len(values) // 100)
+    low, high = np.partition(values, (hot, -hot - 1))[[hot, -hot - 1]]
+    # A value is stuck only if it lies far outside the rest.
+    reach = 0.5 * (high - low)
+    inside = values[(values >= low - reach) & (values <= high + reach)] if high > low else values
+    return float(inside.min()), float(inside.max()), bool((values == values.round()).all())
 
 
 def levels(sources: Iterable[Path | Image.Image]) -> tuple[float, float] | None:
@@ -103,10 +133,10 @@ def levels(sources: Iterable[Path | Image.Image]) -> tuple[float, float] | None:
     return low, high if high > low else low + 1
 
 
-def _read_mask(path: Path, size: tuple[int, int]) -> Image.Image:
+def _read_mask(path: Path, size: tuple[int, int], upright: bool) -> Image.Image:
     try:
         with _open(path) as image:
-            values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
+            values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image) if upright else image))
             colours = values[..., : 3 if values.shape[2] > 2 else 1].max(2)
             values = colours if colours.any() or values.shape[2] in (1, 3) or values[..., -1].all() else values[..., -1]
             is_index = image.mode == "P" or (values.max() <= 32 and values.dtype.kind != "f")
@@ -120,7 +150,7 @@ def _read_mask(path: Path, size: tuple[int, int]) -> Image.Image:
 
 def read_region(region: Region, size: tuple[int, int], preprocess: Preprocess) -> Image.Image:
     """A region of an image of `size`, cut as the image is. Grey levels are the share of a pixel that is marked."""
-    mask = _read_mask(Path(region.mask), size) if region.mask else Image.new("L", size)
+    mask = _read_mask(Path(region.mask), size, preprocess.upright) if region.mask else Image.new("L", size)
     for left, top, right, bottom in region.boxes:
         mask.paste(255, (round(left), round(top), round(right), round(bottom)))
     return preprocess.fit(mask, Image.Resampling.BOX)

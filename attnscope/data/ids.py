@@ -28,6 +28,12 @@ def of_file(path: str | Path) -> str:
     return digest.hexdigest()[:LENGTH]
 
 
+def of_path(path: Path) -> str:
+    """Of a file, or of the weights in a model's folder."""
+    files = sorted(path.glob("*model*.*")) if path.is_dir() else [path]
+    return hashlib.sha256("".join(map(of_file, files)).encode()).hexdigest()[:LENGTH]
+
+
 def of_pixels(image: Image.Image | np.ndarray) -> str:
     values = np.ascontiguousarray(image)
     digest = hashlib.sha256(repr(values.shape).encode())

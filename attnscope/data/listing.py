@@ -2,54 +2,113 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from attnscope import random_state
 from attnscope.data import csv_lists, folders
 from attnscope.data import masks as mask_files
+from attnscope.data.csv_columns import GivenColumns
 from attnscope.data.decode import SUFFIXES
+from attnscope.data.split_names import GivenSplits
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
 
 
+@dataclass(frozen=True)
+class Given:
+    """What the user said of a layout."""
+
+    columns: GivenColumns
+    splits: GivenSplits | None
+    masks: Path | None
+
+
 class Layout(NamedTuple):
     fits: Callable[[Path], bool]
-    read: Callable[[Path], Manifest]
+    read: Callable[[Path, Given], Manifest]
 
 
-def _has_masks_beside_images(path: Path) -> bool:
-    return (path / "images").is_dir() and (path / "masks").is_dir()
+def _folder(path: Path, given: Given) -> Manifest:
+    if given.columns != GivenColumns():
+        raise InputError(f"Columns are named for a CSV list, and {path} is a folder with no labels.csv.")
+    files = folders.all_files(path)
+    if given.masks:
+        inside = given.masks.absolute()
+        files = [file for file in files if not file.absolute().is_relative_to(inside)] or files
+    images = folders.images_among(files, path)
+    masks, unused = mask_files.among(images)
+    unused |= {str(file): cause for file in files if (cause := folders.why_not_an_image(file))}
+    not_images = {*map(str, masks), *unused}
+    manifest = folders.arrange(path, [file for file in images if str(file) not in not_images] or images, given.splits)
+    manifest = mask_files.pair(manifest, masks, path) if masks and not given.masks else manifest
+    used = {sample.region.mask for sample in manifest if sample.region}
+    unused |= {str(mask): "it is a mask, and is paired with no image" for mask in masks if str(mask) not in used}
+    return replace(manifest, skipped=unused)
+
+
+def _list(path: Path, given: Given) -> Manifest:
+    return csv_lists.read(path, given.columns, given.splits)
+
+
+def _folder_with_list(path: Path, given: Given) -> Manifest:
+    manifest = _list(path / "labels.csv", given)
+    listed = {os.path.abspath(sample.path) for sample in manifest}  # noqa: PTH100 (which also resolves "..")
+    images = [file for file in folders.all_files(path) if not folders.why_not_an_image(file)]
+    masks = mask_files.among(images)[0]
+    others = (file for file in {*images} - {*masks} if os.path.abspath(file) not in listed)  # noqa: PTH100
+    unlisted = dict.fromkeys(sorted(map(str, others)), "labels.csv does not list it")
+    manifest = mask_files.pair(manifest, masks, path) if masks and not given.masks else manifest
+    return replace(manifest, skipped=dict(manifest.skipped) | unlisted)
 
 
 LAYOUTS = (
-    Layout(lambda path: (path / "labels.csv").is_file(), lambda path: csv_lists.read(path / "labels.csv")),
-    Layout(_has_masks_beside_images, lambda path: folders.read(path / "images")),
-    Layout(Path.is_dir, folders.read),
-    Layout(lambda path: path.suffix.lower() in (".csv", ".tsv", ".txt"), csv_lists.read),
-    Layout(lambda path: path.suffix.lower() in SUFFIXES, lambda path: Manifest([Sample(str(path))])),
+    Layout(lambda path: (path / "labels.csv").is_file(), _folder_with_list),
+    Layout(Path.is_dir, _folder),
+    Layout(lambda path: path.suffix.lower() in (".csv", ".tsv", ".txt"), _list),
+    Layout(lambda path: path.suffix.lower() in SUFFIXES, lambda path, _: Manifest([Sample(str(path))])),
 )
 """The first that fits is taken."""
 
 
-def find(source: str | os.PathLike[str], masks: str | os.PathLike[str] | None = None) -> Manifest:
-    """List a file, a CSV, a folder, class folders, or splits of class folders, with the masks in the folder `masks`."""
-    path = Path(source).expanduser()
+@random_state.preserved()
+def list_images(
+    source: str | os.PathLike[str],
+    masks: str | os.PathLike[str] | None = None,
+    *,
+    splits: str | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    group_column: str | None = None,
+) -> Manifest:
+    """The images under a path, with their targets, splits and masks. `capture` and the Recorder take the result.
+
+    A column is given by its name or by its number from 1, and "none" says that there is no such column.
+
+    Args:
+        source: A file, a folder, class folders, splits of class folders, or a CSV list.
+        masks: A folder of masks, named like the images.
+        splits: Which folders, or values of the split column, are which split: "train=A,val=B". Or "none", or
+            "val" to say that all the images are held out.
+        file_column: The list's column of paths.
+        label_column: Its column of labels, or several with commas between them.
+        split_column: Its column of splits.
+        group_column: Its column of patients, parts or batches, each of which `train` keeps on one side.
+    """
+    path, mask_folder = Path(source).expanduser(), None if masks is None else Path(masks).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if masks is None and _has_masks_beside_images(path):
-        masks = path / "masks"
-    elif masks is not None and (path / "images").is_dir() and not (path / "labels.csv").is_file():
-        path = path / "images"
+    if mask_folder and path.resolve() == mask_folder.resolve():
+        raise InputError(f"{path} is the image folder itself. Masks beside their images are found with no flag.")
     layout = next((layout for layout in LAYOUTS if layout.fits(path)), None)
     if layout is None:
-        raise InputError(f"{path} is not an image, a folder or a CSV list of images.")
-    manifest = layout.read(path)
-    if masks is None:
-        return manifest
-    folder = Path(masks).expanduser()
-    if path.resolve() == folder.resolve():
-        raise InputError(f"{folder} is the image folder itself. Keep the masks in a folder of their own.")
-    inside = folder.absolute()
-    outside = [sample for sample in manifest if not Path(sample.path).absolute().is_relative_to(inside)]
-    return mask_files.attach(replace(manifest, samples=outside or manifest.samples), folder)
+        cause = f" {folders.why_not_an_image(path)}." if path.suffix.lower() in folders.UNREAD_FORMATS else ""
+        raise InputError(f"{path} is not an image, a folder or a CSV list of images.{cause}")
+    columns = GivenColumns(file_column, label_column, split_column, group_column)
+    given = Given(columns, GivenSplits.parse(splits), mask_folder)
+    manifest = replace(layout.read(path, given), name=path.resolve().stem)
+    if given.splits and given.splits.of_all:
+        manifest = replace(manifest, samples=[replace(sample, split=given.splits.of_all) for sample in manifest])
+    return mask_files.from_folder(manifest, mask_folder) if mask_folder else manifest

@@ -7,12 +7,14 @@ from functools import lru_cache
 import numpy as np
 
 from attnscope.data.similarity import SIDE, near_duplicates
+from attnscope.diagnosis import remedies
 from attnscope.diagnosis.evidence import Evidence, showing
 from attnscope.intervals import mean_interval
 from attnscope.metrics.stability import unit
 from attnscope.schema.capture import Capture
 from attnscope.schema.findings import Finding
-from attnscope.schema.run_info import NamedImage, RunKind, SettingSource
+from attnscope.schema.run_info import NamedImage, SettingSource
+from attnscope.tasks.classification import MultiClass
 
 LEAKED = 0.02
 UNIFORM, TWINS = 0.999, 0.999
@@ -31,10 +33,6 @@ CHECKS: list[Check] = []
 def check(function: Check) -> Check:
     CHECKS.append(function)
     return function
-
-
-def _is_untrained(evidence: Evidence) -> bool:
-    return evidence.info.kind == RunKind.TRAINING and len(evidence.steps) == 1 and evidence.steps[0] <= 0
 
 
 @check
@@ -129,7 +127,7 @@ def duplicate_heads(evidence: Evidence) -> Finding | None:
 def border(evidence: Evidence) -> Finding | None:
     method = evidence.main.primary_method
     values = np.asarray(evidence.main.metrics.get(f"{method}.border", []))
-    if _is_untrained(evidence) or not (ratio := mean_interval(values)).low > BORDER:
+    if evidence.is_untrained or not (ratio := mean_interval(values)).low > BORDER:
         return None
     message = f"The image's border gets {ratio.mean:.1f} times its share of the {method} map."
     step = "Look for frames, labels or padding that give the class away, and crop them off."
@@ -140,7 +138,7 @@ def border(evidence: Evidence) -> Finding | None:
 @check
 def background(evidence: Evidence) -> Finding | None:
     method, metrics = evidence.main.primary_method, evidence.main.metrics
-    if _is_untrained(evidence) or f"{method}.mask_share" not in metrics:
+    if evidence.is_untrained or f"{method}.mask_share" not in metrics:
         return None
     share, area = (np.asarray(metrics[f"{method}.mask_{name}"]) for name in ("share", "area"))
     inside, chance = mean_interval(share), mean_interval(area)
@@ -155,7 +153,12 @@ def background(evidence: Evidence) -> Finding | None:
 @check
 def majority(evidence: Evidence) -> Finding | None:
     predictions = evidence.predictions.get(evidence.split)
-    if not predictions or not predictions.counted.any() or _is_untrained(evidence):
+    if (
+        not predictions
+        or not isinstance(predictions.task, MultiClass)
+        or not predictions.counted.any()
+        or evidence.is_untrained
+    ):
         return None
     labels, predicted = predictions.answers
     recall = {predictions.task.in_words(x): float(np.mean(predicted[labels == x] == x)) for x in np.unique(labels)}
@@ -172,19 +175,27 @@ def majority(evidence: Evidence) -> Finding | None:
     )
     weakest = tuple(f"{name}: {recall[name]:.0%} right" for name in sorted(recall, key=recall.__getitem__)[:5])
     step = "Judge by balanced accuracy, and sample or weigh the rare classes more."
-    return Finding("majority_class", message, float(plain - balanced), FLATTERY, step, weakest, is_urgent=False)
+    remedy = remedies.class_balance(evidence)
+    return Finding(
+        "majority_class", message, float(plain - balanced), FLATTERY, step, weakest, (), remedy, is_urgent=False
+    )
 
 
 @check
 def wrong_labels(evidence: Evidence) -> Finding | None:
     """A model that is right on most held-out images, and not overconfident there, is sure of another class."""
     main = evidence.predictions.get(evidence.split)
-    if not main or not (accuracy := main.score().mean) >= 0.75 or np.mean(main.metrics["confidence"]) - accuracy > 0.15:
+    if not main or not isinstance(main.task, MultiClass):
         return None
+    if not (accuracy := main.score().mean) >= 0.75 or np.mean(main.metrics["confidence"]) - accuracy > 0.15:
+        return None
+    # Where the model often misses a class, a miss says nothing of the label.
+    known = [n for n, (hits, count) in main.task.recalls(main.answers).items() if hits >= 0.75 * count]
     suspects: list[str] = []
     ids: list[str] = []
     for found in evidence.predictions.values():
-        rows = np.flatnonzero((found.metrics["correct"] == 0) & (found.metrics["confidence"] >= WRONG_LABEL))
+        is_sure = (found.metrics["correct"] == 0) & (found.metrics["confidence"] >= WRONG_LABEL)
+        rows = np.flatnonzero(is_sure & np.isin(found.labels, known))
         rows = rows[np.argsort(-found.metrics["loss"][rows])]
         suspects += [
             f"{found.image_name(int(row))}: looks like {found.task.in_words(found.predicted[row])}" for row in rows

@@ -9,7 +9,7 @@ from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import ImageTable
 from attnscope.schema.manifest import HELD_OUT
 from attnscope.schema.predictions import Predictions, like_for_like, merit
-from attnscope.schema.run_info import RunInfo
+from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store.reader import Run
 
 
@@ -24,6 +24,8 @@ class Evidence:
     """That step's answers by split. Empty for a model with no head."""
     checkpoint_step: int | None = None
     """The step of best.pt, where the run has one."""
+    divergence: str | None = None
+    """How training failed after this step, if it did."""
 
     @classmethod
     def of(cls, run: Run, step: int | None = None) -> "Evidence":
@@ -34,7 +36,9 @@ class Evidence:
         curves, best = run.curves(), run.checkpoint_predictions()
         until = curves["step"] <= step
         checkpoint_step = best[0] if best and best[0] <= step else None
-        return cls({k: v[until] for k, v in curves.items()}, captures, like_for_like(predictions), checkpoint_step)
+        divergence = run.ending.divergence if run.ending and until.all() else None
+        curves = {name: values[until] for name, values in curves.items()}
+        return cls(curves, captures, like_for_like(predictions), checkpoint_step, divergence)
 
     @property
     def split(self) -> str:
@@ -65,6 +69,15 @@ class Evidence:
     def steps(self) -> np.ndarray:
         return self.curves["step"]
 
+    @property
+    def is_trained(self) -> np.ndarray:
+        """[step]: a loop's step 0 comes before training, where a checkpoint's epoch 0 comes after some."""
+        return (self.steps > 0) | (self.info.kind == RunKind.CAPTURE or bool(self.info.checkpoints))
+
+    @property
+    def is_untrained(self) -> bool:
+        return len(self.steps) == 1 and not self.is_trained[0]
+
     def curve(self, metric: str, split: str | None = None) -> np.ndarray:
         """[step]: NaN where it is not known."""
         return self.curves.get(f"{split or self.split}/{metric}", np.full(len(self.steps), np.nan))
@@ -72,14 +85,25 @@ class Evidence:
     def scores(self, split: str | None = None) -> np.ndarray:
         return self.curve(self.info.task.score_key, split)
 
+    def steady_losses(self, split: str | None = None) -> np.ndarray:
+        """[step]: the loss on the same images at every step, which are the probes if some steps scored more."""
+        counts, on_probes = self.curve("images", split), self.curve("probe_loss", split)
+        return on_probes if len(set(counts)) > 1 and not np.isnan(on_probes).all() else self.curve("loss", split)
+
     def best_step(self) -> int | None:
-        """The step after 0 with the highest held-out score. None if a lost step may be that one."""
+        """The trained step with the highest held-out score. None if a lost step may be that one.
+
+        Once the last step is scored on all images, steps that were scored on a sample do not compete.
+        """
         if self.checkpoint_step is not None:
             return self.checkpoint_step
         scores, losses = self.scores(), self.curve("loss")
         if not self.held_out or len(scores) < 2 or np.isnan(scores).any():
             return None
-        rows = np.flatnonzero(self.steps > 0) if self.steps[-1] > 0 else np.arange(len(scores))
+        competes = self.is_trained | ~self.is_trained.any()
+        if not self.held_out.is_sample:
+            competes &= ~(self.curve("images") <= len(self.main)) | (len(self.held_out) == len(self.main))
+        rows = np.flatnonzero(competes)
         return int(self.steps[max(rows, key=lambda row: merit(scores[row], losses[row]))])
 
 

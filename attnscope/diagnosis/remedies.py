@@ -30,6 +30,10 @@ def more_augmentation(evidence: Evidence) -> Remedy:
     return _changes(evidence, {"augment": "basic" if config and config.augment == "none" else "heavy"})
 
 
+def class_balance(evidence: Evidence) -> Remedy:
+    return _changes(evidence, {"balance": True})
+
+
 def longer_training(evidence: Evidence) -> Remedy:
     config = evidence.info.train_config
     if config is None:

@@ -3,33 +3,25 @@
 import numpy as np
 
 from attnscope.diagnosis import remedies
-from attnscope.diagnosis.evidence import Evidence, showing
-from attnscope.intervals import Estimate
+from attnscope.diagnosis.doubts import DOUBTS
+from attnscope.diagnosis.evidence import Evidence
+from attnscope.diagnosis.overfitting import GAP, SIGNS, Scores
 from attnscope.schema.findings import Diagnosis, Finding
-from attnscope.schema.predictions import Predictions
-from attnscope.schema.run_info import RunKind
 
-GAP = 0.10
-"""The training score's lead from which a run counts as overfitting."""
 MIN_IMAGES = 30
 EXPLODED = 5.0
 """Times the loss of a blind guess, on the training images."""
-
-
-def _onset(evidence: Evidence) -> int | None:
-    """The first step from which the gap stayed open. None if the step before that is lost."""
-    gaps = evidence.scores("train") - evidence.scores()
-    not_open = np.flatnonzero(~(gaps >= GAP - 1e-6))
-    if len(gaps) < 2 or (len(not_open) and np.isnan(gaps[not_open[-1]])):
-        return None
-    return int(evidence.steps[min(not_open[-1] + 1 if len(not_open) else 0, len(gaps) - 1)])
+NO_BETTER = 0.02
+"""A held-out score that rose by less than this has not improved."""
 
 
 def _diverged(evidence: Evidence) -> Finding | None:
     advice = "Go back to the last good checkpoint, divide the learning rate by 10, and add a warm-up."
-    remedy = remedies.lower_rate(evidence)
-    outputs = evidence.main.metrics.get("scatter" if evidence.main.logits is None else "confidence", np.zeros(1))
-    if (share := float(np.mean(~np.isfinite(outputs)))) > 0:
+    remedy, main = remedies.lower_rate(evidence), evidence.predictions.get(evidence.split)
+    if evidence.divergence:
+        return Finding("diverged", evidence.divergence, 1, 0, advice, remedy=remedy)
+    is_finite = main.task.is_finite(main.predicted) if main else np.isfinite(evidence.main.metrics.get("scatter", 0))
+    if (share := float(np.mean(~is_finite))) > 0:
         message = f"The output is NaN or infinite on {share:.0%} of the images."
         return Finding("diverged", message, share, 0, advice, remedy=remedy)
     loss = evidence.curve("loss", "train")
@@ -42,51 +34,63 @@ def _diverged(evidence: Evidence) -> Finding | None:
 
 
 def _lacking(evidence: Evidence) -> Finding | None:
-    train, held_out = (int(x.counted.sum()) if x else 0 for x in (evidence.train, evidence.held_out))
-    count, step = min(train, held_out), "Give both train/ and val/ folders of class folders."
+    train, held_out = evidence.train, evidence.held_out
+    counts = [int(x.counted.sum()) if x else 0 for x in (train, held_out)]
     if evidence.main.logits is None:
         what, step = "The model has no classification head.", "Capture the model with its head."
-    elif not evidence.train or not evidence.held_out:
+    elif not train or not held_out:
         what = "It takes both training and held-out images to see a gap."
-    elif not count:
-        what, step = "The images have no labels that match the model's classes.", "Name the folders as its classes."
-    elif count < MIN_IMAGES:
-        what = f"There are {train} labelled training and {held_out} held-out images."
+        step = "Give both train/ and val/ folders of class folders, or name the splits with --splits."
+    elif not min(counts):
+        what = (
+            f"The images have no targets that fit the model's {evidence.info.outputs} outputs: one class each, several "
+            "labels, or values."
+        )
+        step = "Name the model's classes with --classes, or the task with --task. Other targets get maps only."
+    elif min(counts) < MIN_IMAGES:
+        what = f"There are {counts[0]} labelled training and {counts[1]} held-out images."
         step = f"Add images until each split has at least {MIN_IMAGES}."
+        if any(x.is_sample and count < MIN_IMAGES for x, count in zip((train, held_out), counts, strict=True)):
+            what, step = f"Only a sample was scored at this step. {what}", "Let the run finish, or follow more probes."
+    elif not all(x.task.chance(x.answers.labels) < 1 and np.isfinite(x.score().mean) for x in (train, held_out)):
+        what, step = "The images that both splits can be scored on all have one target.", "Hold out some of each class."
     else:
         return None
-    return Finding("not_enough_data", what, count, MIN_IMAGES, step)
+    return Finding("not_enough_data", what, min(counts), MIN_IMAGES, step)
 
 
-def _extent(predictions: Predictions, kind: str) -> str:
-    return f"{'a sample of ' if predictions.is_sample else ''}{int(predictions.counted.sum()):,} {kind}"
-
-
-def _figures(train: Predictions, held_out: Predictions, gap: Estimate) -> str:
-    return (
-        f"{train.task.score_name.capitalize()} is {train.score().mean:.0%} on {_extent(train, 'training images')} and "
-        f"{held_out.score().mean:.0%} on {_extent(held_out, 'held-out ones')}, a gap of "
-        f"{100 * gap.mean:z.1f} points (95% interval {100 * gap.low:z.0f} to {100 * gap.high:z.0f})."
-    )
-
-
-def _overfitting(evidence: Evidence, held_out: Predictions, figures: str, gap: float) -> Finding:
-    config, best = evidence.info.train_config, evidence.best_step()
-    weights = "" if config and config.pretrained else ", start from pretrained weights,"
-    step = f"Add training images{weights} or augment more heavily."
-    step += f" The held-out score was highest at step {best}." if best is not None else ""
-    worst = showing(held_out, np.argsort(-np.nan_to_num(held_out.metrics["loss"]))[:5])
-    return Finding("overfitting", figures, gap, GAP, step, **worst, remedy=remedies.more_augmentation(evidence))
-
-
-def _underfitting(evidence: Evidence, train: Predictions, learned: float) -> Finding:
-    step, info = "Train for longer, with less augmentation, or at another learning rate.", evidence.info
-    if info.kind == RunKind.CAPTURE and not all(info.choices[name].is_certain for name in ("size", "normalisation")):
-        step = f"If it did better in training, capture again with its --size, --mean and --std. If not: {step}"
-    score = train.score().mean
-    message = f"{train.task.score_name.capitalize()} on the training images is {score:.0%}."
+def _underfitting(evidence: Evidence, scores: Scores) -> Finding:
+    step = "Train for longer, with less augmentation, or at another learning rate."
+    message = f"The {scores.train.task.score_name} on the training images is {scores.on_train:.0%}."
     remedy = remedies.longer_training(evidence)
-    return Finding("underfitting", message, score, learned, step, remedy=remedy, is_urgent=False)
+    return Finding("underfitting", message, scores.on_train, scores.learned, step, remedy=remedy, is_urgent=False)
+
+
+def _possible_gap(scores: Scores) -> Finding | None:
+    if scores.gap.mean < GAP:
+        return None
+    is_sample = scores.held_out.is_sample
+    step = (
+        "The run's last step is scored on all images, which will settle it." if is_sample else "Hold out more images."
+    )
+    return Finding("possible_gap", "The gap is large, but within noise.", scores.gap.mean, GAP, step, is_urgent=False)
+
+
+def _closed_from_above(evidence: Evidence, scores: Scores) -> Finding | None:
+    """A gap that was open for three steps, and closed only because the training score fell."""
+    ours, theirs = evidence.scores("train"), evidence.scores()
+    was_open = np.flatnonzero(np.convolve(ours - theirs >= GAP, np.ones(3))[1:-1] == 3)
+    if not len(was_open):
+        return None
+    then = slice(was_open[-1] - 1, was_open[-1] + 2)
+    fall = float(ours[then].mean()) - scores.on_train
+    if fall < GAP or scores.on_held_out > theirs[then].mean() + NO_BETTER:
+        return None
+    message = (
+        f"The gap has closed since step {evidence.steps[was_open[-1]]} only because the training score fell by "
+        f"{100 * fall:.0f} points. The held-out score is no higher."
+    )
+    return Finding("no_gain", message, fall, GAP, "Judge a change by the held-out score, and not by the gap.")
 
 
 def judge(evidence: Evidence) -> Diagnosis:
@@ -96,27 +100,24 @@ def judge(evidence: Evidence) -> Diagnosis:
         return Diagnosis("diverged", f"The run has diverged. {finding.message}", best_step=best, findings=[finding])
     if finding := _lacking(evidence):
         return Diagnosis("not_enough_data", f"No verdict. {finding.message}", best_step=best, findings=[finding])
-    train, held_out = evidence.train, evidence.held_out
-    assert train and held_out
-    gap = train.task.gap(train.answers, held_out.answers)
-    figures, learned = _figures(train, held_out, gap), (1 + train.task.chance(train.answers.labels)) / 2
-    onset, findings = None, []
-    if gap.mean >= GAP and gap.low > 0:
-        verdict, onset = "overfitting", _onset(evidence)
+    assert evidence.train and evidence.held_out
+    scores = Scores.of(evidence.train, evidence.held_out)
+    signs = [sign for find in SIGNS if (sign := find(evidence, scores))]
+    verdict = "overfitting" if signs else scores.verdict
+    if doubt := next(filter(None, (find(evidence, verdict, scores) for find in DOUBTS)), None):
+        summary = f"No verdict. {doubt.message} As attnscope reads them: {scores.sentence()}"
+        return Diagnosis("not_enough_data", summary, best_step=best, findings=[doubt])
+    onset = next((sign.onset for sign in signs if sign.onset is not None), None)
+    if signs:
         opening = "The model is overfitting" + ("." if onset is None else f", since step {onset}.")
-        findings = [_overfitting(evidence, held_out, figures, gap.mean)]
-    elif train.score().mean < learned:
-        verdict, opening = "underfitting", "The model has not yet learned its training images."
-        findings = [_underfitting(evidence, train, learned)]
+        opening += "" if scores.has_wide_gap else f" {signs[0].finding.message}"
+        findings = [sign.finding for sign in signs]
+    elif verdict == "underfitting":
+        opening, findings = "The model has not yet learned its training images.", [_underfitting(evidence, scores)]
     else:
-        verdict, opening = "healthy", "No clear overfitting."
-        if gap.mean >= GAP:
-            is_sample = train.is_sample or held_out.is_sample
-            step = (
-                f"{'Follow more images (probes=, or --probes)' if is_sample else 'Hold out more images'} to settle it."
-            )
-            message = "The gap is large, but within noise."
-            findings = [Finding("possible_gap", message, gap.mean, GAP, step, is_urgent=False)]
+        opening = "No clear overfitting."
+        findings = list(filter(None, (_possible_gap(scores), _closed_from_above(evidence, scores))))
+    interval = (scores.gap.low, scores.gap.high)
     return Diagnosis(
-        verdict, f"{opening} {figures}", None, gap.mean, (gap.low, gap.high), onset, best, findings=findings
+        verdict, f"{opening} {scores.sentence()}", None, scores.gap.mean, interval, onset, best, findings=findings
     )

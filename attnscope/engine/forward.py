@@ -33,6 +33,12 @@ def replace_output(module: nn.Module, call: int, change: Callable[[Tensor], Tens
     return module.register_forward_hook(hook)
 
 
+def _softmax_or_zeros(scores: Tensor) -> Tensor:
+    """A query with no key to look at gets nothing, as from torch's own kernel."""
+    is_empty = scores.detach().amax(2, keepdim=True).isneginf()
+    return scores.masked_fill(is_empty, 0).softmax(2).masked_fill(is_empty, 0)
+
+
 def block_names(plan: Plan) -> list[str]:
     """For each attention layer, the largest module that holds no other."""
     paths = [site.module.split(".") for site in plan.sites]
@@ -70,7 +76,8 @@ class Pass:
             raise ModelError("The model runs different layers on different images, which cannot be captured.")
         if self.plan.logits is None:
             return torch.zeros(0)
-        logits = tap.unsquashed(model_output.tensors(output)[self.plan.logits])
+        logits = model_output.tensors(output)[self.plan.logits]
+        logits = tap.unsquashed(logits) if self.task.takes_logits else logits
         logits = logits.reshape(-1, len(images), self.plan.outputs).float()
         self.logits = logits[0].detach()
         return self.task.class_scores(logits, torch)
@@ -83,7 +90,7 @@ class Pass:
                 undo.enter_context(replace_output(self.model.get_submodule(name), 0, self._keep_block))
             by_class = self.class_scores(images)
             if self.plan.logits is not None:
-                self.targets = by_class[0].argmax(1) if targets is None else targets
+                self.targets = self.task.default_class(by_class[0]) if targets is None else targets
                 scores = by_class.gather(2, self.targets.expand(len(by_class), -1)[..., None])
                 self.score, self.block_score = scores[0].sum(), scores[1:].sum()
         with torch.autocast(images.device.type, enabled=False):
@@ -151,12 +158,12 @@ class Pass:
                 axes = torch.meshgrid([torch.arange(n, device=query.device) for n in shape[:-2]], indexing="ij")
                 places = [axis.flatten() for axis in axes]
             for piece in pieces:
-                scores = torch.baddbmm(query.new_empty(()), query[piece], key[piece].mT, beta=0, alpha=scale)
+                scores = torch.baddbmm(query.new_zeros(()), query[piece], key[piece].mT, beta=0, alpha=scale)
                 if bias is not None and len(pieces) > 1:
                     scores += bias[tuple(place[piece] for place in places)]
                 elif bias is not None:
                     scores.view(shape).add_(bias)
-                attention = scores.softmax(2)
+                attention = _softmax_or_zeros(scores) if reduction.weights.has_empty_rows else scores.softmax(2)
                 reduction.add(attention.detach(), scores.detach())
                 if in_graph:
                     self.attention.append((attention.requires_grad_(), partial(torch.reshape, shape=shape)))

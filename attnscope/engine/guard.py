@@ -28,6 +28,8 @@ def unwrap(model: nn.Module) -> nn.Module:
     for module in model.modules():
         if isinstance(module, torch.jit.ScriptModule):
             raise ModelError("TorchScript hides a model's layers. Pass the nn.Module that it was made from.")
+        if isinstance(module, nn.modules.lazy.LazyModuleMixin) and module.has_uninitialized_params():
+            raise ModelError("The model has lazy layers with no weights yet. Run one batch through it first.")
         if any(kind.__name__ in ("FullyShardedDataParallel", "FSDPModule") for kind in type(module).__mro__):
             raise ModelError("This model is sharded by FSDP. Save its full state dict and capture that file.")
     return model
@@ -38,7 +40,7 @@ def placement(model: nn.Module) -> tuple[torch.device, torch.dtype]:
     return first.device, first.dtype
 
 
-def seed(number: int, device: torch.device | None) -> None:
+def set_seed(number: int, device: torch.device | None) -> None:
     """Unlike torch.manual_seed, this leaves other GPUs alone."""
     random.seed(number)
     np.random.seed(number)
@@ -48,14 +50,20 @@ def seed(number: int, device: torch.device | None) -> None:
 
 
 @contextmanager
-def own_randomness(device: torch.device | None = None) -> Iterator[None]:
-    """Inside, Python, NumPy and torch draw from a fixed seed. Afterwards they go on as if nothing was drawn."""
+def own_device_randomness(device: torch.device | None) -> Iterator[None]:
+    """Undo all draws on a GPU."""
     with ExitStack() as undo:
-        undo.enter_context(random_state.preserved())
         if device is not None and device.type != "cpu":
             backend = torch.get_device_module(device)
             undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
-        seed(0, device)
+        yield
+
+
+@contextmanager
+def own_randomness(device: torch.device | None = None, seed: int = 0) -> Iterator[None]:
+    """Inside, Python, NumPy and torch draw from a fixed seed. Afterwards they go on as if nothing was drawn."""
+    with random_state.preserved(), own_device_randomness(device):
+        set_seed(seed, device)
         yield
 
 
@@ -69,13 +77,14 @@ def _restore(state: dict[str, Any], saved: dict[str, Any], contents: dict[str, d
             saved[name].update(items)
 
 
-def _replace_inference_tensors(model: nn.Module) -> None:
-    """Put plain copies in place of tensors that were made under inference_mode, since those can join no graph."""
+def _swap_in_copies(model: nn.Module) -> None:
+    """Of buffers, which quantisation's observers update even in evaluation mode, and of tensors that were made under
+    inference_mode, which can join no graph."""
     copies: dict[int, Tensor] = {}
     for module in model.modules():
         for home in (module._parameters, module._buffers, vars(module)):
             for name, tensor in home.items():
-                if isinstance(tensor, Tensor) and tensor.is_inference():
+                if isinstance(tensor, Tensor) and (home is module._buffers or tensor.is_inference()):
                     if id(tensor) not in copies:
                         plain = tensor.detach().clone()
                         copies[id(tensor)] = nn.Parameter(plain, False) if isinstance(tensor, nn.Parameter) else plain
@@ -102,7 +111,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
                 state["grad_checkpointing"] = False
             if "_original_forward" in state:  # accelerate wraps forward in autocast
                 state["forward"] = state["_original_forward"]
-        _replace_inference_tensors(model)
+        _swap_in_copies(model)
         for parameter in model.parameters():
             if parameter.requires_grad:
                 undo.callback(parameter.requires_grad_, True)

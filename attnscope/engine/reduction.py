@@ -59,6 +59,7 @@ class Weights:
 
     def __init__(self, layout: Layout, class_token: bool, device: torch.device) -> None:
         self.layout, queries, keys = layout, layout.queries, layout.keys
+        self.has_empty_rows = layout.allowed is not None and not layout.allowed.any(2).all()
         real = (queries.slots < queries.count).float()
         if layout.allowed is None:
             members, row_keys = real[:, None], torch.full_like(real, keys.slots.shape[1])

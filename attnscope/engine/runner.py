@@ -149,7 +149,9 @@ class Engine:
             try:
                 chosen = None if targets is None else targets[batch]
                 found = self._once(images[batch], chosen, self.methods if names is None else names, layers)
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not transfer.is_out_of_memory(error):
+                    raise
                 if self.batch_size == 1:
                     raise ModelError(f"{self.device} has too little memory for even one image.") from error
                 self.batch_size = max(min(self.batch_size, len(images)) // 2, 1)

@@ -12,8 +12,11 @@ from attnscope.tasks import Task
 EXPLANATIONS = {
     "correct": "Share of labelled images that the model gets right.",
     "accuracy": "The share that the model gets right, with every class weighed alike.",
+    "r2": "The share of the labels' variance that the model explains: 1 is perfect, 0 is their mean.",
+    "error": "The absolute error, in the labels' own unit.",
+    "probe_loss": "The loss on the probes alone.",
     "images": "How many images the score and the loss rest on.",
-    "loss": "Plain cross-entropy in evaluation mode, with no smoothing or augmentation.",
+    "loss": "Cross-entropy, or the squared error of values, in evaluation mode, with no smoothing or augmentation.",
     "confidence": "Probability of the predicted class.",
     "entropy": "How widely a query spreads its attention, in nats.",
     "scatter": "1 means that every query looks everywhere.",
@@ -44,14 +47,14 @@ def explain(metric: str) -> str:
 
 def title(metric: str) -> str:
     method, _, name = metric.rpartition(".")
-    words = {"correct": "accuracy", "accuracy": "balanced accuracy"}.get(name, name.replace("_", " "))
+    words = {"correct": "accuracy", "accuracy": "balanced accuracy", "r2": "R²"}.get(name, name.replace("_", " "))
     return words.capitalize() + (f" ({method})" if method else "")
 
 
 def headline(capture: Capture) -> list[str]:
     """The few metrics that a summary shows, of those that have a value."""
     of_maps = ("concentration", "view_stability", "neighbour_stability", "mask_share", "mask_peak")
-    names = ["correct", "confidence", "scatter", "collapse", "selectivity", "distance"]
+    names = ["correct", "error", "confidence", "scatter", "collapse", "selectivity", "distance"]
     names += [f"{method}.{name}" for name in of_maps for method in capture.maps]
     names += [f"{capture.primary_method}.mask_area"]
     names += [f"{method}.empty" for method in capture.maps if np.any(capture.metrics[f"{method}.empty"])]

@@ -14,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from attnscope.errors import ModelError, first_line, some
 from attnscope.models import small_models  # noqa: F401  (registers our own architectures with timm)
-from attnscope.models.loaded import Loaded, published, with_defaults
+from attnscope.models.loaded import Loaded
+from attnscope.models.published import of_timm, with_defaults
 from attnscope.schema.preprocess import Preprocess
 
 TORCHVISION = "torchvision/"
@@ -41,7 +42,8 @@ def build(name: str, arguments: dict[str, Any]) -> nn.Module:
     renamed = {"image_size" if key == "img_size" else key: value for key, value in arguments.items()}
     channels = renamed.pop("in_chans", 3)
     if name.endswith(("googlenet", "inception_v3")):
-        renamed["init_weights"] = False
+        # Their published weights, which most users start from, come with a step of their own after ImageNet's mean.
+        renamed |= {"init_weights": False, "transform_input": channels == 3}
     model = torchvision.models.get_model(name.removeprefix(TORCHVISION), **renamed)
     if channels != 3:
         stem = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
@@ -87,7 +89,7 @@ def from_factory(target: str) -> nn.Module:
 def described(model: nn.Module, name: str) -> Loaded:
     """With the preprocessing that the architecture's authors publish."""
     if not name.startswith(TORCHVISION):
-        return with_defaults(model, name, published(model))
+        return with_defaults(model, name, of_timm(model))
     preset = torchvision.models.get_model_weights(name.removeprefix(TORCHVISION)).DEFAULT.transforms()
     side, crop = (getattr(model, "image_size", preset.crop_size[0]), preset.crop_size[0] / preset.resize_size[0])
     known = Preprocess((side, side), tuple(preset.mean), tuple(preset.std), crop, preset.interpolation.value)

@@ -13,8 +13,10 @@ from torch.utils._pytree import tree_leaves
 from attnscope.errors import ModelError, first_line
 from attnscope.schema.preprocess import Preprocess
 from attnscope.store import atomic
+from attnscope.tasks import Task
 
 FORMAT_VERSION = 2
+SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl")
 MAX_BYTES = 32 << 30
 # Some of timm's arguments name files to load, so a checkpoint may set only these.
 ARGUMENTS = {"num_classes", "in_chans", "img_size", "patch_size", "global_pool"}
@@ -77,13 +79,14 @@ def read(path: Path) -> Any:
     return content
 
 
-def description(arch: str, arguments: dict[str, Any], classes: list[str], preprocess: Preprocess, run: str) -> Any:
+def description(arch: str, arguments: dict[str, Any], task: Task, preprocess: Preprocess, run: str) -> Any:
     """What a checkpoint of ours says of itself. `run` is the digest of its run's identity."""
     return {
         "attnscope": FORMAT_VERSION,
         "arch": arch,
         "arguments": arguments,
-        "classes": classes,
+        "task": task.name,
+        "classes": list(task.classes),
         "preprocess": preprocess.to_dict(),
         "run": run,
     }

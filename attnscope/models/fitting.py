@@ -1,13 +1,14 @@
 """Fitting weights to an architecture: exactly, or not at all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
 from torch import nn
 
 from attnscope.errors import ModelError, some
-from attnscope.models import architectures
+from attnscope.models import architectures, heads
 from attnscope.models.fingerprint import HEAD
 from attnscope.models.state_dicts import Weights
 
@@ -52,7 +53,7 @@ def fill(model: nn.Module, weights: Weights) -> nn.Module:
     return model.eval()
 
 
-def _guesses(name: str, weights: Weights) -> Iterator[dict[str, Any]]:
+def _guesses(name: str, weights: Weights, stated: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The class count, channels, image size and pooling that the weights' shapes imply."""
     plain = architectures.outline(name, {})
     expected, weights, arguments = plain.state_dict(), aligned(weights, plain), dict[str, Any]()
@@ -68,7 +69,10 @@ def _guesses(name: str, weights: Weights) -> Iterator[dict[str, Any]]:
     if name.endswith(("/googlenet", "/inception_v3")):
         arguments["aux_logits"] = any(key.lower().startswith("aux") for key in weights)
     head = weights.get(f"{_head(expected)}.weight")
-    yield arguments | {"num_classes": 0 if head is None else len(head)}
+    classes = {"num_classes": 0 if head is None else len(head)}
+    # Not every constructor takes what a script states.
+    for said in (stated, *({key: value} for key, value in stated.items() if len(stated) > 1), {}) if stated else ({},):
+        yield said | arguments | classes
     yield arguments
 
 
@@ -81,10 +85,10 @@ def _made(make: Any, name: str, arguments: dict[str, Any]) -> nn.Module:
     return model
 
 
-def assemble(name: str, weights: Weights, arguments: dict[str, Any] | None = None) -> nn.Module:
-    """The architecture `name` with all of `weights` in it. Shapes are compared before any memory is taken."""
+def _exactly(name: str, weights: Weights, options: Iterable[dict[str, Any]]) -> nn.Module:
+    """Shapes are compared before any memory is taken."""
     problems = []
-    for guess in _guesses(name, weights) if arguments is None else [arguments]:
+    for guess in options:
         try:
             model = _made(architectures.outline, name, guess)
         except (TypeError, ValueError, AssertionError, RuntimeError):
@@ -99,3 +103,31 @@ def assemble(name: str, weights: Weights, arguments: dict[str, Any] | None = Non
         ]
         return fill(_made(architectures.build, name, guess), weights) if any(x.is_meta for x in loose) else model
     raise ModelError(f"The weights do not fit {name}: {problems[0]}.")
+
+
+def with_arguments(name: str, weights: Weights, arguments: dict[str, Any]) -> nn.Module:
+    """The architecture `name`, built with `arguments`, with all of `weights` in it."""
+    return _exactly(name, weights, [arguments])
+
+
+def assemble(name: str, weights: Weights, stated: dict[str, Any] | None = None) -> nn.Module:
+    """The architecture `name` with all of `weights` in it, and with the `stated` arguments where it takes them.
+
+    A head of several layers may stand where the architecture has one.
+    """
+    try:
+        return _exactly(name, weights, _guesses(name, weights, stated or {}))
+    except ModelError:
+        expected = architectures.outline(name, {}).state_dict()
+        slot = _head(expected)
+        own = {k: v for k, v in weights.items() if HEAD.match(k) and (k not in expected or k.startswith(f"{slot}."))}
+        if not slot or not (head := heads.rebuilt(own)) or len(head) == 1:
+            raise
+    width = next(layer.in_features for layer in head if isinstance(layer, nn.Linear))
+    plain = {k: v for k, v in weights.items() if k not in own}
+    plain |= {f"{slot}.weight": torch.zeros(1, width), f"{slot}.bias": torch.zeros(1)}
+    model = _exactly(name, plain, _guesses(name, plain, stated or {}))
+    model.set_submodule(slot, head)
+    model.num_classes = head[-1].weight.shape[0]  # type: ignore[assignment, index]
+    model.has_guessed_head = heads.is_guessed(head)  # type: ignore[assignment]
+    return model

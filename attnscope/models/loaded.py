@@ -1,18 +1,52 @@
 """A model together with what is known about it, and where each fact came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import numpy as np
+from PIL import Image
 from torch import nn
 
-from attnscope.engine.guard import unwrap
 from attnscope.engine.inputs.source import Source
-from attnscope.schema.preprocess import Preprocess
+from attnscope.errors import InputError
+from attnscope.schema.preprocess import SETTINGS, Preprocess
 from attnscope.schema.run_info import AS_GIVEN, Choice, RunInfo, SettingSource
 
-PUBLISHED = Choice(SettingSource.PUBLISHED, "published for the architecture")
-IMAGENET_DEFAULT = Choice(SettingSource.DEFAULT, "ImageNet's, for want of anything better")
+BY_RANGE = Choice(SettingSource.DEFAULT, "by the range of the files' values")
+
+
+@dataclass(frozen=True)
+class Stated:
+    """Parts of the preprocessing as a user or a checkpoint states them. None leaves a part open."""
+
+    size: int | Sequence[int] | None = None
+    resize: str | None = None
+    crop: float | None = None
+    interpolation: str | None = None
+    gray: bool | None = None
+    bgr: bool | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    levels: Sequence[float] | None = None
+    upright: bool | None = None
+    on_white: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.resize not in (None, "squash", "crop"):
+            raise InputError(f"--resize is squash or crop, not '{self.resize}'.")
+
+    def as_fields(self, channels: int) -> dict[str, Any]:
+        """Of a `Preprocess`. One value stands for both sides, or for every channel."""
+        found = {x.name: value for x in fields(self) if (value := getattr(self, x.name)) is not None}
+        if "size" in found:
+            found["size"] = (self.size,) * 2 if isinstance(self.size, int) else (tuple(found["size"]) * 2)[-2:]
+        if "resize" in found:
+            found["squash"] = found.pop("resize") == "squash"
+        for name in found.keys() & {"mean", "std", "levels"}:
+            values = tuple(map(float, np.atleast_1d(found[name])))
+            found[name] = values[:1] * channels if name != "levels" and len(set(values)) == 1 else values
+        return found
 
 
 @dataclass(frozen=True)
@@ -21,12 +55,11 @@ class Request:
 
     arch: str | None = None
     weights: str | None = None
-    size: int | tuple[int, int] | None = None
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
+    stated: Stated = Stated()
     preprocess: Preprocess | None = None
     images: Source | None = None
     levels: tuple[float, float] | None = None
+    """What the range of the images' values suggests."""
 
 
 @dataclass(frozen=True)
@@ -38,74 +71,41 @@ class Loaded:
     preprocess: Preprocess
     classes: list[str] = field(default_factory=list)
     choices: dict[str, Choice] = field(default_factory=dict)
-    """The source of "architecture", "weights", "size" and "normalisation"."""
+    """The source of "architecture", "weights" and each part of the preprocessing."""
+    processor: Callable[[Image.Image], np.ndarray] | None = None
+    """The model's own way from an image to its input, which `preprocess` then describes."""
+    task: str | None = None
+    """Where the checkpoint states it."""
+    is_published: bool = False
+    """Whether these are the very weights that the published preprocessing belongs to."""
 
     def info(self) -> RunInfo:
         return RunInfo(model=self.name, preprocess=self.preprocess, choices=self.choices, classes=self.classes)
 
     def trying(self, **settings: Any) -> "Loaded":
         """With other preprocessing, and no source for it."""
-        return replace(self, preprocess=replace(self.preprocess, **settings))
+        preprocess = replace(self.preprocess, **settings)
+        keeps_processor = set(preprocess.differences(self.preprocess)) <= {"levels", "orientation"}
+        return replace(self, preprocess=preprocess, processor=self.processor if keeps_processor else None)
 
     def changed(self, source: Choice, **settings: Any) -> "Loaded":
         """With other preprocessing, for the reason `source`."""
-        said = {"size": source} if "size" in settings else {}
-        said |= {"normalisation": source} if settings.keys() & {"mean", "std"} else {}
+        said = {name: source for name, setting in SETTINGS.items() if settings.keys() & set(setting.fields)}
         return replace(self.trying(**settings), choices=self.choices | said)
 
-    def given(self, source: Choice, size: Any = None, mean: Any = None, std: Any = None) -> "Loaded":
-        """With those of the settings that are stated. One value stands for both sides, or every channel."""
-        settings: dict[str, Any] = {}
-        if size is not None:
-            settings["size"] = (size, size) if isinstance(size, int) else tuple(size)[-2:]
-        for name, values in (("mean", mean), ("std", std)):
-            if values is not None:
-                values = [values] if isinstance(values, int | float) else values
-                settings[name] = tuple(map(float, values)) * (len(self.preprocess.mean) if len(values) == 1 else 1)
-        return self.changed(source, **settings)
+    def stating(self, source: Choice, stated: Stated) -> "Loaded":
+        settings = stated.as_fields(len(self.preprocess.mean))
+        # Whoever squashes an image seldom crops it too, whatever the architecture's authors did.
+        is_uncropped = settings.get("squash") and not self.choices["crop"].is_certain
+        return (self.trying(crop=1.0) if is_uncropped else self).changed(source, **settings)
 
     def obeying(self, request: Request) -> "Loaded":
-        loaded = self.changed(AS_GIVEN, **vars(request.preprocess)) if request.preprocess else self
-        loaded = loaded.given(AS_GIVEN, request.size, request.mean, request.std)
-        return loaded.trying(levels=loaded.preprocess.levels or request.levels)
-
-
-def built_for(model: nn.Module) -> Any:
-    return getattr(getattr(model, "patch_embed", None), "img_size", None)
-
-
-def published(model: nn.Module) -> Preprocess | None:
-    """The preprocessing that a timm or transformers model carries, at the size that it was built for."""
-    if config := getattr(model, "pretrained_cfg", None):
-        size = built_for(model) or config["input_size"][1:]
-        crop, squash = config.get("crop_pct") or 0.875, config.get("crop_mode") == "squash"
-        mean, std = tuple(config["mean"]), tuple(config["std"])
-        return Preprocess((size[0], size[1]), mean, std, crop, config["interpolation"], squash)
-    if hasattr(model, "config_class"):
-        from attnscope.models import hub
-
-        return hub.preprocessing(model)
-    return None
-
-
-def with_defaults(model: nn.Module, name: str, known: Preprocess | None) -> Loaded:
-    source = PUBLISHED if known else IMAGENET_DEFAULT
-    size, side = built_for(model), getattr(model, "image_size", 224)
-    preprocess = known or Preprocess(
-        size if isinstance(size, tuple) else (side, side) if isinstance(side, int) else (224, 224)
-    )
-    stem = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
-    if stem and stem.in_channels == 1 and len(preprocess.mean) == 3:
-        preprocess = replace(preprocess, mean=(sum(preprocess.mean) / 3,), std=(sum(preprocess.std) / 3,))
-    names = getattr(getattr(model, "config", None), "id2label", None) or {}
-    classes = [] if names.get(0) == "LABEL_0" else [str(names[key]) for key in sorted(names)]
-    return Loaded(model, name, preprocess, classes, {"size": source, "normalisation": source})
-
-
-def describe(model: nn.Module | Loaded, request: Request) -> Loaded:
-    """For a model that is already in memory."""
-    if isinstance(model, Loaded):
-        return model.obeying(request)
-    module = unwrap(model)
-    name = (getattr(module, "pretrained_cfg", None) or {}).get("architecture", type(module).__name__)
-    return with_defaults(module, name, published(module)).obeying(request)
+        loaded = self
+        if request.preprocess:
+            loaded = self.changed(AS_GIVEN, **{k: v for k, v in vars(request.preprocess).items() if v is not None})
+        loaded = loaded.stating(AS_GIVEN, request.stated)
+        return (
+            loaded.changed(BY_RANGE, levels=request.levels)
+            if request.levels and not loaded.preprocess.levels
+            else loaded
+        )

@@ -1,6 +1,7 @@
 """From whatever MODEL can be to a loaded model."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +10,21 @@ from typing import Any
 import timm
 import torchvision
 from timm.data import ImageNetInfo, infer_imagenet_subset
+from torch import nn
 
+from attnscope import tasks
 from attnscope.engine import guard
 from attnscope.errors import InputError, ModelError, first_line, some
-from attnscope.models import architectures, checkpoints, fitting, hub, recognise, state_dicts
-from attnscope.models.loaded import Loaded, Request, built_for, describe
-from attnscope.schema.preprocess import Preprocess
+from attnscope.models import architectures, checkpoint_folders, checkpoints, fitting, heads, hub, recognise, state_dicts
+from attnscope.models.loaded import Loaded, Request
+from attnscope.models.published import built_for, describe
+from attnscope.schema.preprocess import MAX_SIDE, SETTINGS, Preprocess
 from attnscope.schema.run_info import AS_GIVEN, AS_STATED, Choice, SettingSource
 
-SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl")
+PUBLISHED_HEADS = (0, 1000, 11821, 21841, 21843)
+"""With any other number of classes, a model has been fine-tuned or trained by its user."""
+OF_FINE_TUNING = Choice(SettingSource.DEFAULT, "the commonest for a model with a head of its own")
+LOSS = re.compile(r"\w*(loss|criterion)")
 
 
 def _noted(loaded: Loaded, **choices: Choice) -> Loaded:
@@ -27,19 +34,34 @@ def _noted(loaded: Loaded, **choices: Choice) -> Loaded:
 def _own(content: dict[str, Any]) -> Loaded:
     try:
         name, arguments, weights = (str(content["arch"]), dict(content["arguments"]), dict(content["state_dict"]))
-        preprocess, classes = Preprocess.from_dict(content["preprocess"]), list(map(str, content["classes"]))
+        # Version 1 did not say so, and laid every transparent image on white.
+        preprocess = Preprocess.from_dict({"on_white": True} | content["preprocess"])
+        classes, task = list(map(str, content["classes"])), content.get("task") and tasks.named(content["task"]).name
     except (KeyError, TypeError, ValueError, AttributeError, InputError) as error:
         raise ModelError(f"Its description of itself is damaged: {first_line(error)}") from error
     architectures.require_known(name)
-    model = fitting.assemble(name, weights, {key: arguments[key] for key in arguments.keys() & checkpoints.ARGUMENTS})
-    return Loaded(model, name, preprocess, classes, dict.fromkeys(("architecture", "size", "normalisation"), AS_STATED))
+    model = fitting.with_arguments(name, weights, {k: arguments[k] for k in arguments.keys() & checkpoints.ARGUMENTS})
+    settled = [setting for setting in SETTINGS if setting != "levels" or preprocess.levels]
+    return Loaded(model, name, preprocess, classes, dict.fromkeys(["architecture", *settled], AS_STATED), task=task)
 
 
-def _choose_weights(sets: dict[str, state_dicts.Weights], request: Request, stated: str | None) -> tuple[str, Loaded]:
+def _constructor_arguments(said: state_dicts.Statements, request: Request) -> dict[str, Any]:
+    """Those that a flag or the checkpoint states."""
+    sizes = (stated.as_fields(3).get("size") for stated in (request.stated, said.preprocessing))
+    size = request.preprocess.size if request.preprocess else next(filter(None, sizes), None)
+    arguments = (
+        {"img_size": size[0] if size[0] == size[1] else size} if size and 0 < min(size) <= max(size) <= MAX_SIDE else {}
+    )
+    return arguments | ({"global_pool": said.pooling} if said.pooling else {})
+
+
+def _choose_weights(
+    sets: dict[str, state_dicts.Weights], request: Request, said: state_dicts.Statements
+) -> tuple[str, Loaded]:
     """The first set of weights that makes a whole model."""
-    errors = []
+    errors, arguments = [], _constructor_arguments(said, request)
     own = architectures.from_factory(request.arch) if request.arch and ":" in request.arch else None
-    name = request.arch or (stated if stated and architectures.is_known(stated) else None)
+    name = request.arch or (said.arch if said.arch and architectures.is_known(said.arch) else None)
     if request.arch and not own:
         architectures.require_known(request.arch)
     largest = max(sum(map(len, weights)) for weights in sets.values())
@@ -55,17 +77,37 @@ def _choose_weights(sets: dict[str, state_dicts.Weights], request: Request, stat
         for option in [name, architectures.TORCHVISION + name] if name else []:
             try:
                 if architectures.is_known(option):
-                    loaded = architectures.described(fitting.assemble(option, weights), option)
+                    loaded = architectures.described(fitting.assemble(option, weights, arguments), option)
                     return path, _noted(loaded, architecture=AS_GIVEN if request.arch else AS_STATED)
             except ModelError as error:
                 errors.append((len(str(error)), error))
         if known and not request.arch:
-            return path, recognise.architecture(weights, request.images)
+            return path, recognise.architecture(weights, arguments, request.images)
     if errors and request.arch:
         raise errors[0][1] if len(sets) == 1 else min(errors[:6], key=lambda error: error[0])[1]
     raise ModelError(
         "Its weights match no timm or torchvision architecture in full. "
         "Name it with --arch NAME, or your own class with --arch package.module:factory."
+    )
+
+
+def _with_rest(loaded: Loaded, sets: dict[str, state_dicts.Weights], where: str, choice: Choice) -> Loaded:
+    """With the weights that lie beside a backbone as its head, if it has none, or else named as unused."""
+    top = max((key for key in sets if where.startswith(key) and key != where), key=len, default=None)
+    own = where.removeprefix(top or "").strip(".") + "."
+    rest = {key: value for key, value in sets[top].items() if not key.startswith(own)} if top is not None else {}
+    names = sorted({key.split(".")[0] for key in rest})
+    head = heads.rebuilt({k: v for k, v in rest.items() if heads.LAYER_WEIGHT.fullmatch(k) and not LOSS.match(k)})
+    width = getattr(loaded.model, "num_classes", 0) or getattr(loaded.model, "head_hidden_size", None)
+    if head and width in (None, next(layer.in_features for layer in head if isinstance(layer, nn.Linear))):
+        model = nn.Sequential(loaded.model, head).eval()
+        model.has_guessed_head = heads.is_guessed(head)  # type: ignore[assignment]
+        return _noted(
+            replace(loaded, model=model),
+            weights=replace(choice, reason=f"{choice.reason}, with the head {some(names)}"),
+        )
+    return _noted(
+        loaded, weights=replace(choice, reason=choice.reason + (f"; not used: {some(names)}" if names else ""))
     )
 
 
@@ -81,21 +123,16 @@ def _from_file(path: Path, request: Request) -> Loaded:
             sets = {key: value for key, value in sets.items() if f".{request.weights}." in f".{key}."}
             if not sets:
                 raise ModelError(f"It has no weights under '{request.weights}'.")
-        where, loaded = _choose_weights(sets, request, said["arch"])
+        where, loaded = _choose_weights(sets, request, said)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
-    top = max((key for key in sets if where.startswith(key) and key != where), key=len, default=None)
-    beside = sorted({key.split(".")[0] for key in sets[top]} - {where.rpartition(".")[2]}) if top is not None else []
-    unused = f"; not used: {some(beside)}" if beside else ""
-    place = (f"under '{where}'" if where else "the whole file") + unused
-    loaded = _noted(loaded, weights=Choice(SettingSource.GIVEN if request.weights else SettingSource.EVIDENCE, place))
-    loaded = replace(loaded, classes=said["classes"])
+    source = SettingSource.GIVEN if request.weights else SettingSource.EVIDENCE
+    loaded = _with_rest(loaded, sets, where, Choice(source, f"under '{where}'" if where else "the whole file"))
+    loaded = replace(loaded, classes=said.classes)
+    if getattr(loaded.model, "num_classes", None) not in PUBLISHED_HEADS:
+        loaded = loaded.changed(OF_FINE_TUNING, squash=True, crop=1.0, interpolation="bilinear")
     with suppress(InputError):  # a script's "mean" may be anything
-        loaded = loaded.given(AS_STATED, said["size"], said["mean"], said["std"])
-    loaded = loaded.obeying(request)
-    questions = {key for key in ("size", "normalisation") if not loaded.choices[key].is_certain}
-    if questions and request.images and request.images.is_files:
-        return recognise.preprocessing(loaded, request.images, questions)
+        loaded = loaded.stating(AS_STATED, said.preprocessing)
     return loaded
 
 
@@ -104,41 +141,50 @@ def _pretrained(name: str, request: Request) -> Loaded:
         if name.startswith(architectures.TORCHVISION):
             weights = torchvision.models.get_model_weights(name.removeprefix(architectures.TORCHVISION)).DEFAULT
             model = torchvision.models.get_model(name.removeprefix(architectures.TORCHVISION), weights=weights)
-            return replace(architectures.described(model.eval(), name), classes=weights.meta["categories"])
+            loaded = architectures.described(model.eval(), name)
+            return replace(loaded, classes=weights.meta["categories"], is_published=True)
         model = timm.create_model(name, pretrained=True).eval()
-        if request.size and built_for(model):
-            model = timm.create_model(name, pretrained=True, img_size=request.size).eval()
+        if request.stated.size and built_for(model):
+            model = timm.create_model(name, pretrained=True, img_size=request.stated.size).eval()
     except Exception as error:
         raise ModelError(f"The weights of {name} cannot be fetched or loaded: {first_line(error)}") from error
     classes = model.pretrained_cfg.get("label_names") or []
     if not classes and (subset := infer_imagenet_subset(model)):
         classes = [text.split(",")[0] for text in ImageNetInfo(subset).label_descriptions()]
-    return replace(describe(model, Request()), classes=classes)
+    return replace(describe(model, Request()), classes=classes, is_published=not name.startswith("local-dir:"))
 
 
 def _by_name(name: str, request: Request) -> Loaded:
     path = Path(name).expanduser()
     if path.is_dir():
-        if (path / "best.pt").is_file():
+        if (path / "best.pt").is_file() and not checkpoint_folders.holds_checkpoints(path):
             return _from_file(path / "best.pt", request)
+        if checkpoint_folders.holds_checkpoints(path) and not (path / "config.json").is_file():
+            raise ModelError(f"{path} is a folder of checkpoints. Name one, or make a run of all with capture_run.")
         if not (path / "config.json").is_file():
-            raise ModelError(f"{path} is a folder with no config.json or best.pt. MODEL comes first, then IMAGES.")
+            raise ModelError(f"{path} is a folder with no checkpoint or config.json. MODEL comes first, then IMAGES.")
         if '"pretrained_cfg"' in (path / "config.json").read_text(errors="replace"):
             return _pretrained(f"local-dir:{path}", request)
     elif path.is_file():
         return _from_file(path, request)
-    elif architectures.is_known(name) and path.suffix.lower() not in SUFFIXES:
+    elif architectures.is_known(name) and path.suffix.lower() not in checkpoints.SUFFIXES:
         return _pretrained(name, request)
     elif name.startswith(("timm/", "hf-hub:", "hf_hub:")):
         return _pretrained(f"hf-hub:{name}" if name.startswith("timm/") else name, request)
-    elif path.suffix.lower() in SUFFIXES or name.count("/") > 1 or (len(path.parts) > 1 and path.parent.exists()):
+    elif (
+        path.suffix.lower() in checkpoints.SUFFIXES
+        or name.count("/") > 1
+        or (len(path.parts) > 1 and path.parent.exists())
+    ):
         raise ModelError(f"{path} does not exist.")
     elif "/" not in name:
         try:
             architectures.require_known(name)
         except ModelError as error:
             raise ModelError(f"There is no file '{name}', and {error}") from error
-    return replace(describe(hub.load(str(path)), Request()), name=path.name)
+    # A hub name keeps its slash, which a path on Windows would not.
+    loaded = describe(hub.load(str(path) if path.is_dir() else name), Request())
+    return replace(loaded, name=path.name, is_published=not path.is_dir())
 
 
 def load(model: str | os.PathLike[str], request: Request) -> Loaded:

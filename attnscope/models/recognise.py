@@ -1,4 +1,4 @@
-"""Working out the architecture and preprocessing of weights that do not state them."""
+"""Working out the architecture of weights that do not state it."""
 
 import json
 import re
@@ -9,16 +9,14 @@ from importlib import resources
 from typing import Any
 
 import torch
-from PIL import Image
 
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.tracing import model_output
 from attnscope.errors import ModelError, some
-from attnscope.models import architectures, calibration, fitting
+from attnscope.models import architectures, fitting, readings
 from attnscope.models.fingerprint import fingerprint
 from attnscope.models.loaded import Loaded
 from attnscope.models.state_dicts import Weights
-from attnscope.schema.preprocess import IMAGENET
 from attnscope.schema.run_info import Choice, SettingSource
 
 # Where weights also fit a rare variant, such as a blur-pooled ResNet, and the images do not speak for it.
@@ -26,7 +24,6 @@ COMMON = re.compile(
     r"torchvision/.*|(wide_)?resne(t|xt)\d+(_\d+x\d+d|_2|d)?|(vit|deit3?)_(tiny|small|base|large)_patch\d+_(224|384)"
     r"|swin_\w+_window7_224|convnext_[a-z]+|efficientnet_b\d|densenet\d+|mobilenetv[23]_(large_|small_)?\d+|vgg\d+(_bn)?"
 )
-NORMALISATIONS = (IMAGENET, ((0.5,) * 3, (0.5,) * 3), ((0.0,) * 3, (1.0,) * 3))
 
 
 @cache
@@ -46,12 +43,12 @@ def _output(loaded: Loaded) -> torch.Tensor:
         return model_output.tensors(loaded.model(noise))[0]
 
 
-def architecture(weights: Weights, images: Source | None) -> Loaded:
+def architecture(weights: Weights, stated: dict[str, Any], images: Source | None) -> Loaded:
     """The one way in which `weights` compute, under its most common name."""
     fitted, errors = [], []
     for name in candidates(weights):
         try:
-            fitted.append(architectures.described(fitting.assemble(name, weights), name))
+            fitted.append(architectures.described(fitting.assemble(name, weights, stated), name))
         except ModelError as error:
             errors.append(error)
     if not fitted:
@@ -69,7 +66,7 @@ def architecture(weights: Weights, images: Source | None) -> Loaded:
     chosen, source = distinct[0], "recognised by the weights' names and shapes"
     if len(distinct) > 1:
         names = [loaded.name for loaded in distinct]
-        best = images and calibration.choose(distinct, images)
+        best = images and readings.choose_model(distinct, images)
         if best:
             chosen, source = distinct[best[0]], f"{best[1]}, among {some(names)}"
         elif [bool(COMMON.fullmatch(name)) for name in names[:2]] == [True, False]:
@@ -77,23 +74,3 @@ def architecture(weights: Weights, images: Source | None) -> Loaded:
         else:
             raise ModelError(f"The weights fit {some(names, 12)}, which compute differently. Choose with --arch.")
     return replace(chosen, choices=chosen.choices | {"architecture": Choice(SettingSource.EVIDENCE, source)})
-
-
-def preprocessing(loaded: Loaded, images: Source, open_questions: set[str]) -> Loaded:
-    """Leave the published normalisation and size only where the images clearly speak for others."""
-    channels = len(loaded.preprocess.mean)
-    sizes = {64, 128, 224}
-    with suppress(OSError), Image.open(images.manifest.samples[0].path) as image:
-        sizes |= {min(image.size)} if 28 <= min(image.size) <= 384 else set()
-    questions: dict[str, tuple[list[dict[str, Any]], slice]] = {
-        "normalisation": ([{"mean": m[:channels], "std": s[:channels]} for m, s in NORMALISATIONS], slice(1)),
-        "size": ([{"size": (side, side), "crop": 1.0} for side in sorted(sizes)], slice(None)),
-    }
-    for question, (options, norms) in questions.items():
-        key = next(iter(options[0]))
-        others = [option for option in options if option[key] != getattr(loaded.preprocess, key)]
-        if question in open_questions:
-            readings = [loaded, *(loaded.trying(**option) for option in others)]
-            if (best := calibration.choose(readings, images, norms)) and best[0]:
-                loaded = loaded.changed(Choice(SettingSource.EVIDENCE, best[1]), **others[best[0] - 1])
-    return loaded

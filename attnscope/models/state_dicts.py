@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from attnscope.errors import ModelError
 from attnscope.models.checkpoints import Inert, repeats
+from attnscope.models.loaded import Stated
+from attnscope.schema.preprocess import INTERPOLATIONS
 
 Weights = dict[str, Tensor]
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_forward_module)\.")
@@ -59,8 +62,19 @@ def weight_sets(content: Any) -> dict[str, Weights]:
     )
 
 
-def statements(content: Any) -> dict[str, Any]:
-    """The architecture, classes, size, mean and std that training scripts commonly save, where they did."""
+@dataclass(frozen=True)
+class Statements:
+    """What training scripts commonly save beside their weights, where they did."""
+
+    arch: str | None
+    classes: list[str]
+    pooling: str | None
+    preprocessing: Stated
+    epoch: int | None
+    global_step: int | None
+
+
+def _settings(content: Any) -> dict[str, Any]:
     said: dict[str, Any] = dict(content) if isinstance(content, Mapping) else {}
     for key in SETTINGS:
         inner = said.get(key)
@@ -68,23 +82,39 @@ def statements(content: Any) -> dict[str, Any]:
         said = dict(inner) | said if isinstance(inner, Mapping) else said
         if isinstance(inner, Mapping) and isinstance(inner.get("model"), str):
             said.setdefault("model_name", inner["model"])
+    return said
 
-    def first(kind: Any, *keys: str, of: Any = None) -> Any:
-        values = (said.get(key) for key in keys)
-        fitting = (v for v in values if v and isinstance(v, kind)) if of is None else (
-            v for v in values if isinstance(v, kind) and v and all(isinstance(x, of) for x in v)
-        )  # fmt: skip
-        return next(fitting, None)
 
-    said = {key: value for key, value in said.items() if not isinstance(value, Tensor)}
+def statements(content: Any) -> Statements:
+    said = _settings(content)
+
+    def one(kind: Any, *keys: str) -> Any:
+        return next((said[key] for key in keys if isinstance(said.get(key), kind) and said[key] != ""), None)
+
+    def several(kind: Any, *keys: str) -> Any:
+        lists = (said[key] for key in keys if isinstance(said.get(key), list | tuple) and said[key])
+        return next((values for values in lists if all(isinstance(value, kind) for value in values)), None)
+
     sizes = ("img_size", "image_size", "input_size", "val_crop_size")
-    numbered: Any = first(dict, "class_to_idx", of=str) or {}
-    return {
-        "arch": first(str, "arch", "architecture", "model_name", "backbone"),
-        "classes": list(
-            first(list | tuple, "classes", "class_names", of=str) or sorted(numbered, key=numbered.__getitem__)
+    numbers = one(dict, "class_to_idx", "label2id", "class_to_index") or {}
+    is_numbering = all(isinstance(k, str) and isinstance(v, int) for k, v in numbers.items())
+    crop, resized = one(int, "val_crop_size"), one(int, "val_resize_size")
+    share, interpolation = crop / resized if crop and resized else one(float, "crop_pct"), one(str, "interpolation")
+    preprocessing = Stated(
+        size=one(int, *sizes) or several(int, *sizes),
+        resize="squash" if one(str, "crop_mode") == "squash" else "crop" if share else None,
+        crop=share,
+        interpolation=interpolation if interpolation in INTERPOLATIONS else None,
+        mean=several(int | float, "mean"),
+        std=several(int | float, "std"),
+    )
+    return Statements(
+        arch=one(str, "arch", "architecture", "model_name", "backbone"),
+        classes=list(
+            several(str, "classes", "class_names") or (sorted(numbers, key=numbers.__getitem__) if is_numbering else [])
         ),
-        "size": first(int, *sizes) or first(list | tuple, *sizes, of=int),
-        "mean": first(list | tuple, "mean", of=int | float),
-        "std": first(list | tuple, "std", of=int | float),
-    }
+        pooling=one(str, "gp", "global_pool"),
+        preprocessing=preprocessing,
+        epoch=one(int, "epoch"),
+        global_step=one(int, "global_step", "step", "iteration"),
+    )

@@ -24,8 +24,10 @@ def figure(drawn: plots.Figure, about: str) -> Markup:
 
 
 def tables(captures: dict[str, Capture]) -> Markup:
-    notes = [parts.note(line) for line in summaries.remarks(captures, with_folders=False)]
-    return Markup().join([parts.table(*table) for table in summaries.tables(captures)] + notes)
+    lines = summaries.remarks(captures, with_folders=False, most=None)
+    notes = [parts.note(line) for line in lines if not line.startswith("Skipped")]
+    skipped = parts.listing("Files that were not used", lines[len(notes) :])
+    return Markup().join([*(parts.table(*table) for table in summaries.tables(captures)), *notes, skipped])
 
 
 def gallery(capture: Capture, rows: list[int]) -> Markup:

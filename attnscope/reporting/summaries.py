@@ -1,16 +1,19 @@
 """A run's figures in words, as rows for the terminal, the report and the viewer."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
 from attnscope.drawing.series import SPLIT_NAMES
+from attnscope.errors import some
 from attnscope.intervals import mean_interval
 from attnscope.metrics.table import explain, headline, title
 from attnscope.schema.capture import Capture
 from attnscope.schema.manifest import short_name
-from attnscope.schema.run_info import RunInfo
+from attnscope.schema.preprocess import SETTINGS
+from attnscope.schema.run_info import Choice, RunInfo, SettingSource
 from attnscope.store.reader import Run
 
 FOLDERS = re.compile(r"""(?<![^\s'"])[^\s'"]*[/\\](?:[^/\\]*[/\\])*""")
@@ -34,19 +37,46 @@ def description(run: Run) -> str:
     return f"{extent(run)}; {run.state}"
 
 
+def _class_order(info: RunInfo, most: int = 12) -> str:
+    by_output = sorted((output, name) for name, output in info.class_order.items())
+    if info.task_name == "binary" and len(by_output) == 2:
+        return f"{by_output[1][1]} where the logit is positive, or else {by_output[0][1]}"
+    return some([f"{output} = {name}" for output, name in by_output], most)
+
+
+def _sureness(choice: Choice | None) -> str:
+    if choice is None:
+        return ""
+    if choice.source == SettingSource.EVIDENCE and choice.rival:
+        return f"{choice.reason}, but {choice.rival} fits about as well"
+    is_untested = choice.source in (SettingSource.PUBLISHED, SettingSource.DEFAULT)
+    return f"{choice.reason} (not tested)" if is_untested else choice.reason
+
+
 def settings(info: RunInfo) -> list[list[str]]:
-    """How the model was read, each choice with its source."""
-    read = info.preprocess
+    """How the model and the images were read, each choice with its source."""
+    read, said = info.preprocess, info.choices
     facts = {
         "architecture": info.model,
         "weights": "",
+        "task": info.task_name if info.outputs else "",
+        "classes": _class_order(info),
         "size": "×".join(map(str, read.size)),
+        "resize": "squash both sides" if read.squash else "the shorter side, then crop",
+        "crop": f"keep {read.crop:.4g} of each side" if read.crop != 1 else "none",
+        "interpolation": read.interpolation,
+        "channels": "grey" if read.gray or len(read.mean) == 1 else "BGR" if read.bgr else "RGB",
         "normalisation": f"mean {np.round(read.mean, 3).tolist()}, std {np.round(read.std, 3).tolist()}",
+        "levels": f"{read.levels[0]:g} to {read.levels[1]:g}" if read.levels else "",
+        "orientation": "" if read.upright else "as stored, whatever EXIF says",
+        "transparency": "on white" if read.on_white and not info.train_config else "",
         "fast path": info.fast_path_dropped and f"not used, since {info.fast_path_dropped}",
     }
-    reasons = {name: choice.reason for name, choice in info.choices.items()}
-    texts = {name: ": ".join(filter(None, (value, reasons.get(name)))) for name, value in facts.items()}
-    return [[name.capitalize(), text] for name, text in texts.items() if text]
+    shown = {name: value for name, value in facts.items() if value or (name == "weights" and name in said)}
+    if not info.reads_files:  # The user's own code prepared the images.
+        shown = {name: value for name, value in shown.items() if name not in SETTINGS or name == "size"}
+        said = {name: choice for name, choice in said.items() if name not in SETTINGS}
+    return [[name.capitalize(), ": ".join(filter(None, (x, _sureness(said.get(name)))))] for name, x in shown.items()]
 
 
 def metrics(captures: Mapping[str, Capture]) -> Rows:
@@ -63,7 +93,7 @@ def metrics(captures: Mapping[str, Capture]) -> Rows:
 
 def by_class(capture: Capture, most: int = 20) -> Rows | None:
     targets = np.array(capture.target_names)
-    if not 1 < len(classes := np.unique(targets).tolist()) <= most:
+    if capture.labels.dtype.kind != "i" or not 1 < len(classes := np.unique(targets).tolist()) <= most:
         return None
     names = [name for name in headline(capture) if name.endswith(("correct", "scatter", "stability"))][:4]
     rows = [[c, *(f"{mean_interval(capture.metrics[n][targets == c]):.2f}" for n in names)] for c in classes]
@@ -88,14 +118,29 @@ def tables(captures: Mapping[str, Capture]) -> list[Rows]:
     return list(filter(None, (metrics(captures), by_class(first), ranking(first))))
 
 
-def remarks(captures: Mapping[str, Capture], with_folders: bool = True) -> list[str]:
+def remarks(captures: Mapping[str, Capture], with_folders: bool = True, most: int | None = 5) -> list[str]:
     """What could not be given, and which files could not be used. A page for others has no `with_folders`."""
     first = next(iter(captures.values()))
     lines = list(first.notes)
     unmatched = int((~first.info.task.is_labelled(first.labels)).sum())
     if any(first.target_names) and first.logits is not None and unmatched:
-        lines.append(f"{unmatched:,} images have no class that the model knows, and are left out of accuracy.")
+        lines.append(
+            f"{unmatched:,} images have no target that the model has an output for, and are left out of the score."
+        )
     skipped = first.info.skipped | {k: v for c in captures.values() for k, v in c.skipped.items()}
-    if with_folders:
-        return lines + [f"Skipped {name}: {cause}" for name, cause in skipped.items()]
-    return lines + [f"Skipped {short_name(name)}: {FOLDERS.sub('', cause)}" for name, cause in skipped.items()]
+    if not with_folders:
+        skipped = {short_name(name): FOLDERS.sub("", cause) for name, cause in skipped.items()}
+    return lines + skipped_lines(skipped, most)
+
+
+def skipped_lines(skipped: Mapping[str, str], most: int | None = 5) -> list[str]:
+    """A line for each file that is not used, or for the first `most` of each cause and then a count."""
+    by_cause = defaultdict(list)
+    for name, cause in skipped.items():
+        by_cause[cause].append(name)
+    lines = []
+    for cause, names in by_cause.items():
+        lines += [f"Skipped {name}: {cause}" for name in names[:most]]
+        if most is not None and len(names) > most:
+            lines.append(f"and {len(names) - most:,} more for that cause, which attnscope report lists")
+    return lines

@@ -43,7 +43,7 @@ class ImageTable:
 
     @property
     def labels(self) -> np.ndarray:
-        """[image]: the true class, or -1."""
+        """[image]: the true class, or -1. For several labels or values it is [image, class], with NaN where unknown."""
         return np.asarray(self.arrays["labels"])
 
     @property

@@ -53,6 +53,8 @@ class Manifest:
     """The names that class numbers among the targets stand for, where the data says."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Files that are not used, with the cause."""
+    name: str = field(default="", compare=False)
+    """Of the folder or list, for naming a run."""
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -10,7 +10,7 @@ from attnscope.schema.image_table import ImageTable
 from attnscope.schema.manifest import HELD_OUT
 from attnscope.tasks.task import Answers, Task
 
-METRICS = ("correct", "loss", "confidence")
+METRICS = ("correct", "loss", "confidence", "error")
 """The metrics that come from the model's output alone."""
 ARRAYS = ("ids", "files", "positions", "labels", "logits", "predicted", *(f"metrics/{name}" for name in METRICS))
 
@@ -22,8 +22,8 @@ class Predictions(ImageTable):
     task: Task
     is_sample: bool = False
     """Whether only some of the split's images were scored."""
-    excluded: np.ndarray | None = None
-    """[image]: whether it is left out of the score, although it has a label."""
+    scored_labels: np.ndarray | None = None
+    """The labels as they count in the score, where some are left out of it."""
 
     @property
     def predicted(self) -> np.ndarray:
@@ -32,13 +32,16 @@ class Predictions(ImageTable):
     @cached_property
     def counted(self) -> np.ndarray:
         """[image]: whether it counts in the score."""
-        is_labelled = self.task.is_labelled(self.labels)
-        return is_labelled if self.excluded is None else is_labelled & ~self.excluded
+        return self.task.is_labelled(self._labels)
+
+    @property
+    def _labels(self) -> np.ndarray:
+        return self.labels if self.scored_labels is None else self.scored_labels
 
     @property
     def answers(self) -> Answers:
         """Of the images that count."""
-        return Answers(self.labels[self.counted], self.predicted[self.counted])
+        return Answers(self._labels[self.counted], self.predicted[self.counted])
 
     def score(self) -> Estimate:
         """The task's score with its 95% interval: for classes, balanced accuracy."""
@@ -52,11 +55,14 @@ class Predictions(ImageTable):
         return float(np.average(np.asarray(self.metrics["loss"])[self.counted], weights=weights))
 
     def _comparable_with(self, other: "Predictions") -> "Predictions":
-        labels = other.answers.labels
-        # A sample is taken from each class in turn, so it has met them all once it comes back to one.
-        if not len(labels) or (other.is_sample and len(np.unique(labels, axis=0)) == len(labels)):
+        if not other.counted.any():
             return self
-        return replace(self, excluded=~self.task.is_comparable(self.labels, labels))
+        return replace(self, scored_labels=self.task.comparable(self.labels, other.answers.labels, not other.is_sample))
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        """Of some of the images."""
+        arrays = {name: values[rows] for name, values in self.arrays.items()}
+        return replace(self, arrays=arrays, is_sample=self.is_sample or len(rows) < len(self), scored_labels=None)
 
     def __repr__(self) -> str:
         return f"<Predictions on {len(self)} {self.split} images: {self.task.score_name} {self.score():.3f}>"

@@ -1,7 +1,7 @@
 """From a decoded image to the pixels that a model sees."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -10,6 +10,33 @@ from attnscope.errors import InputError
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 MAX_SIDE = 4096
+OPENCV_FILTERS = {"opencv": "INTER_LINEAR", "opencv-cubic": "INTER_CUBIC", "opencv-area": "INTER_AREA"}
+"""Unlike Pillow's, the first two do not smooth an image that they shrink."""
+INTERPOLATIONS = (*(name.lower() for name in Image.Resampling.__members__), *OPENCV_FILTERS)
+
+
+class Setting(NamedTuple):
+    """A part of the preprocessing that is stated, guessed and reported as one."""
+
+    fields: tuple[str, ...]
+    flags: str
+
+
+SETTINGS = {
+    "size": Setting(("size",), "--size"),
+    "resize": Setting(("squash",), "--resize"),
+    "crop": Setting(("crop",), "--crop"),
+    "interpolation": Setting(("interpolation",), "--interpolation"),
+    "channels": Setting(("gray", "bgr"), "--gray or --bgr"),
+    "normalisation": Setting(("mean", "std"), "--mean and --std"),
+    "levels": Setting(("levels",), "--levels"),
+    "orientation": Setting(("upright",), "--upright"),
+    "transparency": Setting(("on_white",), "--on-white"),
+}
+
+
+def _listed(values: Any) -> str:
+    return ",".join(f"{value:.4g}" if value % 1 else f"{value:.0f}" for value in values)
 
 
 @dataclass(frozen=True)
@@ -25,14 +52,28 @@ class Preprocess:
     """Resize both sides to `size`, where the default keeps the aspect ratio."""
     levels: tuple[float, float] | None = None
     """The values of 16-bit and float files that become black and white."""
+    gray: bool = False
+    """Make the image grey, also where the model has three channels."""
+    bgr: bool = False
+    """Give the channels in OpenCV's order. `mean` and `std` are then in that order too."""
+    upright: bool = True
+    """Turn the image as its EXIF orientation says."""
+    on_white: bool = False
+    """Lay a transparent image on white, where the default drops its alpha channel."""
 
     def __post_init__(self) -> None:
         if len(self.size) != 2 or not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in self.size):
             raise InputError(f"The input size must be two whole numbers from 1 to {MAX_SIDE}, not {self.size}.")
         if len(self.mean) != len(self.std) or len(self.mean) not in (1, 3) or min(self.std) <= 0:
             raise InputError(f"Mean {self.mean} and std {self.std} need one or three values each, std above 0.")
-        if not 0.25 <= self.crop <= 2 or self.interpolation.upper() not in Image.Resampling.__members__:
-            raise InputError(f"Crop {self.crop} or interpolation '{self.interpolation}' is not usable.")
+        if not 0.25 <= self.crop <= 2:
+            raise InputError(f"The crop is the share of the image that is kept, from 0.25 to 2, not {self.crop}.")
+        if self.interpolation.lower() not in INTERPOLATIONS:
+            raise InputError(
+                f"There is no interpolation '{self.interpolation}'. Choose from {', '.join(INTERPOLATIONS)}."
+            )
+        if self.levels and (len(self.levels) != 2 or not self.levels[0] < self.levels[1]):
+            raise InputError(f"The levels are two numbers, black and then white, not {self.levels}.")
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
@@ -42,11 +83,37 @@ class Preprocess:
     def to_dict(self) -> dict[str, Any]:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
 
+    def as_flags(self, setting: str) -> str:
+        """The flags of the command line that state one of SETTINGS as it is here."""
+        return {
+            "size": f"--size {'x'.join(map(str, dict.fromkeys(self.size)))}",
+            "resize": f"--resize {'squash' if self.squash else 'crop'}",
+            "crop": f"--crop {self.crop:.5g}",
+            "interpolation": f"--interpolation {self.interpolation}",
+            "channels": "--gray" if self.gray else "--bgr" if self.bgr else "--no-gray --no-bgr",
+            "normalisation": f"--mean={_listed(self.mean)} --std {_listed(self.std)}",
+            "levels": f"--levels={_listed(self.levels or ())}",
+            "orientation": "--upright" if self.upright else "--no-upright",
+            "transparency": "--on-white" if self.on_white else "--no-on-white",
+        }[setting]
+
+    def differences(self, other: "Preprocess") -> list[str]:
+        """The names in SETTINGS of those that differ."""
+        return [name for name, x in SETTINGS.items() if any(getattr(self, f) != getattr(other, f) for f in x.fields)]
+
+    def _resized(self, image: Image.Image, size: tuple[int, int], resample: Image.Resampling | None) -> Image.Image:
+        if resample is not None or self.interpolation not in OPENCV_FILTERS:
+            return image.resize(size, Image.Resampling[self.interpolation.upper()] if resample is None else resample)
+        import cv2
+
+        flag = getattr(cv2, OPENCV_FILTERS[self.interpolation])
+        return Image.fromarray(cv2.resize(np.asarray(image), size, interpolation=flag))
+
     def fit(self, image: Image.Image, resample: Image.Resampling | None = None) -> Image.Image:
         """Resize and crop, rounding as torchvision does so that the pixels equal those of its transforms."""
-        resample = Image.Resampling[self.interpolation.upper()] if resample is None else resample
         height, width = self.size
-        tall, wide = int(height / self.crop), int(width / self.crop)
+        # Rounded down as timm does, but a crop that is given to four digits still means its whole number of pixels.
+        tall, wide = int(height / self.crop + 0.02), int(width / self.crop + 0.02)
         if not self.squash:
             if image.width * tall > image.height * wide:
                 wide = int(tall * image.width / image.height)
@@ -55,22 +122,28 @@ class Preprocess:
         top, left = round((tall - height) / 2), round((wide - width) / 2)
         box = (left, top, left + width, top + height)
         if tall * wide <= 64 * height * width:
-            return image.resize((wide, tall), resample).crop(box)
+            return self._resized(image, (wide, tall), resample).crop(box)
         # A long strip would grow to gigabytes before it was cropped.
         scale = np.tile([image.width / wide, image.height / tall], 2)
-        return image.resize((width, height), resample, tuple(np.clip(box * scale, 0, image.size * 2)))
+        part = tuple(np.clip(box * scale, 0, image.size * 2))
+        return image.resize((width, height), Image.Resampling.BILINEAR if resample is None else resample, part)
 
     def pixels(self, planes: list[Image.Image]) -> np.ndarray:
-        """[channel, y, x] in 0..1, from one 8-bit image or from the float planes of a deeper one."""
-        if planes[0].mode != "F":
-            fitted = self.fit(planes[0].convert("L") if len(self.mean) == 1 else planes[0])
-            values = np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
-        else:
+        """[channel, y, x] in 0..1 and in RGB order, from one 8-bit image or from the float planes of a deeper one."""
+        is_gray = self.gray or len(self.mean) == 1
+        if planes[0].mode == "F":
             low, high = self.levels or (0, 65535)
-            values = np.clip((np.stack([np.asarray(self.fit(plane)) for plane in planes]) - low) / (high - low), 0, 1)
-            values = values.mean(0, keepdims=True) if len(self.mean) == 1 else values
+            clipped = (Image.fromarray(np.asarray(plane).clip(low, high)) for plane in planes)
+            values = np.clip((np.stack([np.asarray(self.fit(plane)) for plane in clipped]) - low) / (high - low), 0, 1)
+            values = values.mean(0, keepdims=True) if is_gray else values
+        else:
+            image, mode = planes[0], "L" if is_gray else "RGB"
+            if image.mode == "RGBA" and self.on_white:
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+            fitted = self.fit(image if image.mode == mode else image.convert(mode))
+            values = np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
         return np.broadcast_to(values, (len(self.mean), *self.size))
 
     def normalise(self, pixels: np.ndarray) -> np.ndarray:
         mean, std = np.array([self.mean, self.std], np.float32)[:, :, None, None]
-        return ((pixels - mean) / std).astype(np.float32, copy=False)
+        return (((pixels[::-1] if self.bgr else pixels) - mean) / std).astype(np.float32, copy=False)

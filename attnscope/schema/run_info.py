@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from attnscope.schema.manifest import Manifest
 from attnscope.schema.preprocess import Preprocess
 from attnscope.schema.train_config import TrainConfig
 from attnscope.tasks import TASKS, Task
@@ -34,6 +35,8 @@ class Choice:
     source: SettingSource
     reason: str
     """For people to read. No code does."""
+    rival: str = ""
+    """The flag for another value that the evidence does not rule out."""
 
     @property
     def is_certain(self) -> bool:
@@ -42,6 +45,15 @@ class Choice:
 
 AS_GIVEN = Choice(SettingSource.GIVEN, "as given")
 AS_STATED = Choice(SettingSource.STATED, "stated by the checkpoint")
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another reading of the files that the model fits about as well, and how it would move the two scores."""
+
+    flags: str
+    train_shift: float
+    held_out_shift: float
 
 
 @dataclass(frozen=True)
@@ -92,7 +104,11 @@ class RunIdentity:
             return [*found, "another kind of job"]
         for name, value in self.settings.items():
             if json.dumps(theirs := stored.settings[name]) != json.dumps(value):
-                found.append(f"other {name}" if len(f"{theirs}{value}") > 60 else f"{name} {theirs} and not {value}")
+                found.append(
+                    f"other {name}"
+                    if len(f"{theirs}{value}") > 40 or "" in (theirs, value)
+                    else f"{name} {theirs} and not {value}"
+                )
         return found
 
 
@@ -103,7 +119,15 @@ class RunInfo:
     model: str
     preprocess: Preprocess = field(default_factory=Preprocess)
     choices: dict[str, Choice] = field(default_factory=dict)
-    """By setting: "architecture", "weights", "size" and "normalisation"."""
+    """By setting: "architecture", "weights", "classes", and those of `preprocess.SETTINGS`."""
+    reads_files: bool = True
+    """False where the user's own code prepared the images, so that of `preprocess` only the size holds."""
+    is_input_confirmed: bool = True
+    """False where attnscope read the files by a guess that nothing bears out."""
+    rivals: list[Rival] = field(default_factory=list)
+    data: str = ""
+    """The name of the folder or list."""
+    has_regions: bool = False
 
     task_name: str = "multiclass"
     outputs: int = 0
@@ -138,6 +162,8 @@ class RunInfo:
     """Files that were left out before the first step, with the cause."""
     planned: int | None = None
     """The step that training was to end at."""
+    checkpoints: dict[int, str] = field(default_factory=dict)
+    """By step, the file's name, where the run was made from a folder of checkpoints."""
     train_config: TrainConfig | None = None
     leak_count: int | None = None
     """How many held-out images have a near-duplicate in training, where all were compared."""
@@ -147,6 +173,17 @@ class RunInfo:
     @property
     def task(self) -> Task:
         return TASKS[self.task_name](self.outputs, self.classes, self.class_order)
+
+    def of_images(self, manifest: Manifest) -> "RunInfo":
+        """With what a manifest tells."""
+        has_regions = any(sample.region for sample in manifest)
+        return replace(self, data=manifest.name, has_regions=has_regions, skipped=dict(manifest.skipped) | self.skipped)
+
+    def is_certain(self, setting: str) -> bool:
+        return setting in self.choices and self.choices[setting].is_certain
+
+    def choosing(self, setting: str, choice: Choice | None) -> "RunInfo":
+        return replace(self, choices=self.choices | {setting: choice}) if choice else self
 
     def __getitem__(self, name: str) -> Any:
         """A field as the run's files hold it."""

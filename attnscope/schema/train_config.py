@@ -23,6 +23,13 @@ class TrainConfig:
     augment: str = "basic"
     teacher: str | None = None
     masks: str | None = None
+    task: str | None = None
+    balance: bool = True
+    splits: str | None = None
+    file_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
     seed: int = 0
     probes: int = PROBES
     size: int

@@ -73,9 +73,11 @@ def stacked(folder: Folder, step: int, split: str, contents: SplitContents) -> A
     }
 
 
-def read_capture(folder: Folder, step: int, split: str) -> Capture:
+def read_capture(folder: Folder, step: int, split: str, expected_id: str = "") -> Capture:
     with hdf5.read(folder.summary(step)) as file:
         summary = _summary(file)
+        if expected_id and summary.entry and summary.entry.id != expected_id:
+            raise hdf5.Malformed("it is of another run than the log")
         info, contents = summary.info, summary.splits[split]
         table = {name: file.dataset(f"{split}/{name}")[:] for name in contents.table}
         table = version1.table(table) if file.version == 1 else table

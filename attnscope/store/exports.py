@@ -27,6 +27,8 @@ class ExportFolder:
         with atomic.writing(path := self.path / name):
             if not path.is_file():
                 return not (path.exists() or path.is_symlink())
+            if not path.stat().st_size:  # as mktemp leaves it
+                return True
             with path.open("rb") as file:
                 return self._entry(name, hashlib.file_digest(file, "sha256").digest()) in self._written
 

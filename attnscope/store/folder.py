@@ -100,11 +100,15 @@ class Folder:
         return self.run_file.is_file() or bool(self.steps())
 
 
-def default_place(name: str, can_resume: Callable[[Path], bool] = lambda path: False) -> Path:
-    """The first of runs/NAME, NAME-2, NAME-3... that is free, or that holds this very job unfinished."""
-    name = re.sub(r"[^\w.-]+", "-", name).strip(".-") or "run"
-    paths = (Path("runs") / (name if n == 1 else f"{name}-{n}") for n in count(1))
+def first_free(wanted: Path, can_resume: Callable[[Path], bool] = lambda path: False) -> Path:
+    """The first of NAME, NAME-2, NAME-3... that is free, or that holds this very job unfinished."""
+    paths = (wanted if n == 1 else wanted.parent / f"{wanted.name or 'run'}-{n}" for n in count(1))
     return next(path for path in paths if not path.exists() or can_resume(path))
+
+
+def default_place(name: str, can_resume: Callable[[Path], bool] = lambda path: False) -> Path:
+    """`first_free` under runs/."""
+    return first_free(Path("runs", re.sub(r"[^\w.-]+", "-", name).strip(".-") or "run"), can_resume)
 
 
 def find_runs(root: Path, deep: bool = True) -> list[Path]:

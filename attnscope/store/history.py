@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import pairwise
 
 from attnscope.errors import DamagedFile, some
 from attnscope.schema.run_info import RunInfo
@@ -12,6 +13,7 @@ from attnscope.store import log as logs
 from attnscope.store.folder import SUMMARY, Folder, predictions_name, shard_name
 from attnscope.store.steps import StepEntry, logged_heads, metric_means, rounded, score_scalars
 
+OF_ANOTHER_RUN = "is of another run, and is left out"
 VERIFIED_BYTES = 1 << 26
 """The checksums of this much of a run are verified when it is checked, the files that changed last first."""
 
@@ -23,15 +25,33 @@ class History:
     ending: logs.Ending | None
     problems: list[DamagedFile] = field(default_factory=list)
     is_log_whole: bool = True
+    foreign: list[int] = field(default_factory=list)
+    """Steps in the folder that belong to another run."""
 
 
-def _from_summary(folder: Folder, step: int) -> StepEntry:
-    """A step's entry, for where the log lacks it."""
+def _probably_before(step: int, steps: list[int]) -> int | None:
+    """Version 1 did not say which step came before. Where nearly all are evenly spaced, a wider gap is a lost step."""
+    gaps = [later - earlier for earlier, later in pairwise(steps)]
+    return step - min(gaps) if step > steps[0] and gaps.count(min(gaps)) >= 0.7 * len(gaps) else None
+
+
+def _follows(entry: StepEntry, entries: dict[int, StepEntry], foreign: list[int]) -> bool:
+    """Whether a step that the log does not know was written after the step that it names as the one before."""
+    before = entries.get(entry.previous) if entry.previous is not None else None
+    if before is None:
+        return entry.previous not in foreign and (
+            entry.previous is not None or not entry.id or entry.step < min(entries, default=entry.step + 1)
+        )
+    return not (before.id and entry.id) or before.id == entry.previous_id
+
+
+def entry_from_files(folder: Folder, step: int) -> StepEntry:
+    """A step's entry, from its summary and its predictions."""
     summary = codec.read_summary(folder.summary(step))
     captures = {split: codec.read_capture(folder, step, split) for split in summary.splits}
     if summary.entry is None:
         means = {k: v for split, capture in captures.items() for k, v in metric_means(split, capture.arrays).items()}
-        previous = step - 1 if summary.info.train_config and step else None
+        previous = step - 1 if summary.info.train_config and step else _probably_before(step, folder.steps())
         heads = logged_heads(next(iter(summary.splits.values())))
         return StepEntry(step, {name: rounded(mean) for name, mean in means.items()}, heads, previous)
     # A Recorder adds the predictions on all images when it closes, after the summary is written.
@@ -62,13 +82,20 @@ def read(folder: Folder) -> History:
     except DamagedFile as problem:
         problems.append(problem)
     steps, entries = folder.steps(), dict(log.entries)
-    unlogged = [step for step in steps if step not in entries]
-    for step in unlogged:
+    foreign: list[int] = []
+    for step in [step for step in steps if step not in entries]:
         try:
-            entries[step] = _from_summary(folder, step)
+            entry = entry_from_files(folder, step)
         except DamagedFile as problem:
-            entries[step] = StepEntry(step)
+            entry = StepEntry(step)
             problems.append(problem)
+        if _follows(entry, entries, foreign):
+            entries[step] = entry
+        else:
+            foreign.append(step)
+            problems.append(DamagedFile(folder.step(step), OF_ANOTHER_RUN))
+    steps = [step for step in steps if step not in foreign]
+    unlogged = [step for step in steps if step not in log.entries]
     lost = {entry.previous for entry in entries.values() if entry.previous is not None} - entries.keys()
     entries |= {step: StepEntry(step) for step in lost}
     last = max(entries, default=None)
@@ -86,7 +113,7 @@ def read(folder: Folder) -> History:
             problems.append(
                 DamagedFile(folder.summary(step) if folder.step(step).exists() else folder.step(step), "is missing")
             )
-    return History(dict(sorted(entries.items())), log.ending, problems, is_log_whole)
+    return History(dict(sorted(entries.items())), log.ending, problems, is_log_whole, foreign)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -106,14 +133,14 @@ def _shard_names(folder: Folder, steps: list[int]) -> list[str]:
 
 def damaged_files(folder: Folder, history: History, info: RunInfo) -> dict[int | None, list[DamagedFile]]:
     """By step, and under None those that belong to no step."""
-    steps, home = folder.steps(), str(folder.steps_home)
+    steps, home = [step for step in folder.steps() if step not in history.foreign], str(folder.steps_home)
     shards = _shard_names(folder, steps)
     shared = [
         folder.run_file,
         *(folder.images / name for name in shards),
         *([folder.manifest] if info.identity and steps else []),
     ]
-    shared += [folder.held_out] if info.train_config and folder.held_out.exists() else []
+    shared += [folder.held_out] if info.train_config and len(steps) > 1 else []
     owners: dict[str, int | None] = dict.fromkeys(map(str, shared))
     for step in steps:
         names = history.entries.get(step, StepEntry(step)).files or shards

@@ -26,6 +26,8 @@ class Ending:
     peak_bytes: int | None = None
     latency_ms: float | None = None
     device: str | None = None
+    divergence: str | None = None
+    """How training failed, where its loss stopped being finite."""
 
 
 @dataclass

@@ -39,7 +39,7 @@ class Run(ShownInNotebooks):
         try:
             return codec.read_info(self.folder.run_file)
         except DamagedFile as problem:
-            for step in reversed(self.steps):  # Every summary holds a copy.
+            for step in reversed(self.folder.steps()):  # Every summary holds a copy.
                 with suppress(DamagedFile):
                     info = codec.read_summary(self.folder.summary(step)).info
                     self._note(problem)
@@ -61,7 +61,7 @@ class Run(ShownInNotebooks):
 
     @property
     def steps(self) -> list[int]:
-        return self.folder.steps()
+        return sorted(set(self.folder.steps()) - set(self._cached_history().foreign))
 
     @property
     def splits(self) -> list[str]:
@@ -78,17 +78,21 @@ class Run(ShownInNotebooks):
         """One of "live", "finished" and "stopped"."""
         return "live" if locks.has_writer(self.path) else "finished" if self.ending else "stopped"
 
-    def read_history(self) -> history.History:
-        """Every step's entry. The files are read again only when they change."""
-        stamp: object = self.steps
+    def _cached_history(self) -> history.History:
+        """The files are read again only when they change."""
+        stamp: object = self.folder.steps()
         with suppress(OSError):
             status = self.folder.log.stat()
             stamp = (stamp, status.st_size, status.st_mtime_ns)
         if self._history is None or self._history[0] != stamp:
             self._history = (stamp, history.read(self.folder))
-        for problem in self._history[1].problems:
-            self._note(problem)
         return self._history[1]
+
+    def read_history(self) -> history.History:
+        """Every step's entry. What is wrong with the log goes into `damaged`."""
+        for problem in (found := self._cached_history()).problems:
+            self._note(problem)
+        return found
 
     def whole_steps(self) -> list[int]:
         """The steps none of whose files is damaged. All damage that is found on the way goes into `damaged`."""
@@ -141,7 +145,8 @@ class Run(ShownInNotebooks):
         return self._load(first, split or self.splits[0])
 
     def _load(self, step: int, split: str) -> Capture:
-        return codec.read_capture(self.folder, step, split)
+        entry = self._cached_history().entries.get(step)
+        return codec.read_capture(self.folder, step, split, entry.id if entry else "")
 
     def predictions(self, step: int | None = None, split: str | None = None) -> Predictions | None:
         """The model's answer on every image of `split` that was scored at `step`, with the defaults of `load`.

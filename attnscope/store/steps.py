@@ -25,6 +25,9 @@ class StepEntry:
     """By metric, the mean on held-out images of every head, layer after layer."""
     previous: int | None = None
     """The step before it, by which a reader notices that one is gone."""
+    id: str = ""
+    """Drawn at random. With `previous_id` it tells this run's steps from another's that were copied among them."""
+    previous_id: str = ""
     files: list[str] = field(default_factory=list)
     """The names in the step's folder, besides the summary. Version 1 lists none."""
 

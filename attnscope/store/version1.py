@@ -27,7 +27,7 @@ def info(stored: dict[str, Any], outputs: int = 0) -> dict[str, Any]:
         name: {"source": next((v for k, v in SOURCES.items() if text.startswith(k)), "evidence"), "reason": text}
         for name, text in stored["choices"].items()
     }
-    config = stored.get("recipe") and stored["recipe"] | {"data": "", "model": stored["model"]}
+    config = stored.get("recipe") and stored["recipe"] | {"data": "", "model": stored["model"], "balance": False}
     return stored | {
         "choices": choices,
         "task_name": task_for(outputs).name,

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.predictions import Predictions
-from attnscope.schema.run_info import RunInfo
+from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store import atomic, codec, hdf5, history, locks, log
 from attnscope.store.folder import SHARD_NAME, Folder, is_table, predictions_name, shard_name
 from attnscope.store.steps import (
@@ -67,6 +68,12 @@ def unfinished(path: Path) -> RunInfo | None:
     return info if info and not locks.has_writer(path) and not history.read(Folder(path)).ending else None
 
 
+def can_resume(path: Path, info: RunInfo) -> bool:
+    """Whether `path` holds this very job, stopped before its end."""
+    stored = unfinished(path)
+    return bool(stored and stored.identity and info.identity and not info.identity.differences(stored.identity))
+
+
 class Writer:
     """Holds a run's lock. A run is carried on only by a writer with the same identity.
 
@@ -86,7 +93,7 @@ class Writer:
                     draft.unlink()
             if not self.is_version_1 and (stored is None or hdf5.defect(self.folder.manifest)):
                 self.adopt()
-            self.entries = self._entries()
+            self._read_entries()
         except BaseException:
             self._lock.release()
             raise
@@ -97,12 +104,29 @@ class Writer:
         codec.write_manifest(self.folder.manifest, self._manifest)
         self.is_version_1 = False
 
-    def _entries(self) -> dict[int, StepEntry]:
-        """The steps so far. A log that lacks some of them is written again."""
+    def _read_entries(self) -> None:
+        """A log that lacks some of the steps is written again, and another run's steps are set aside."""
         found = history.read(self.folder)
+        self.entries = found.entries
         if not found.is_log_whole:
             atomic.write(self.folder.log, *(log.encode(entry) for entry in found.entries.values() if entry.scalars))
-        return found.entries
+        if found.foreign:
+            with atomic.writing((place := self._new_place()).path):
+                self._move_steps(found.foreign, place)
+
+    def _new_place(self) -> Folder:
+        """The first of earlier/N that is free, or that an interrupted writer left without a step."""
+        numbered = (Folder(self.folder.earlier / str(number)) for number in itertools.count(1))
+        return next(x for x in numbered if not x.path.exists() or (x.run_file.exists() and not x.steps_home.exists()))
+
+    def _move_steps(self, steps: list[int], place: Folder) -> None:
+        place.path.mkdir(parents=True, exist_ok=True)
+        if set(self.folder.steps_home.iterdir()) == set(map(self.folder.step, steps)):
+            self.folder.steps_home.rename(place.steps_home)  # at once, so that a kill cannot tear the run in two
+            return
+        place.steps_home.mkdir()
+        for step in reversed(steps):
+            self.folder.step(step).rename(place.step(step))
 
     def _copy_shared_files(self, place: Folder) -> None:
         for file in (self.folder.run_file, self.folder.manifest, *self.folder.image_shards()):
@@ -126,27 +150,26 @@ class Writer:
         is_all = len(outdated) == len(self.entries)
         if not outdated and not (first is None and self.is_version_1):
             return None
-        numbered = (self.folder.earlier / str(number) for number in itertools.count(1))
-        place = Folder(next(path for path in numbered if not path.exists()))
+        place, stored = self._new_place(), [step for step in outdated if self.folder.step(step).exists()]
+        own_files = list(filter(Path.exists, _checkpoint_files(self.folder, self.info))) if is_all else []
         with atomic.writing(place.path):
             self._make_earlier_runs_whole()
-            self._copy_shared_files(place)
-            place.steps_home.mkdir()
-            branch = [] if is_all else [log.encode({"event": "branch", "from": outdated[0]})]
-            atomic.write(place.log, *branch, self.folder.log.read_bytes() if self.folder.log.exists() else b"")
-            for step in reversed(outdated):
-                if self.folder.step(step).exists():
-                    self.folder.step(step).rename(place.step(step))
-                del self.entries[step]
-            if not is_all:
-                log.append(self.folder.log, log.encode({"event": "set_aside", "from": outdated[0]}))
-                return place.path
-            for file in filter(Path.exists, _checkpoint_files(self.folder, self.info)):
+            if stored or own_files:
+                self._copy_shared_files(place)
+                branch = [] if is_all else [log.encode({"event": "branch", "from": outdated[0]})]
+                atomic.write(place.log, *branch, self.folder.log.read_bytes() if self.folder.log.exists() else b"")
+            for file in own_files:
                 file.rename(place.path / file.name)
-            for file in (self.folder.log, *self.folder.image_shards()):
-                file.unlink(missing_ok=True)
-        self.adopt()
-        return place.path
+            if stored:
+                self._move_steps(stored, place)
+            self.entries = {step: entry for step, entry in self.entries.items() if step not in outdated}
+            if is_all:
+                for file in (self.folder.log, *self.folder.image_shards()):
+                    file.unlink(missing_ok=True)
+                self.adopt()
+            else:
+                log.append(self.folder.log, log.encode({"event": "set_aside", "from": outdated[0]}))
+        return place.path if stored or own_files else None
 
     def clear_unfinished(self, step: int) -> None:
         """Remove what an interrupted attempt at `step` left."""
@@ -181,15 +204,25 @@ class Writer:
             files += [shard_name(split, shard) for shard in range(len(listed.counts))]
             means |= metric_means(split, capture.arrays)
         scored = {split: found for split, (capture, _) in splits.items() if (found := capture.predictions)}
+        for split, found in scored.items() if first.info.kind == RunKind.TRAINING else ():
+            means |= {f"{split}/probe_loss": found.loss()} if found.is_sample else {}
         means |= score_scalars(scored | dict(predictions))
         means = {f"logged/{name}" if name in means else name: value for name, value in scalars.items()} | means
         logged = {name: rounded(value) for name, value in means.items()}
-        entry = StepEntry(first.step, logged, logged_heads(held_out), max(self.entries, default=None), files)
+        previous = max(self.entries, default=None)
+        ids = uuid.uuid4().hex[:12], "" if previous is None else self.entries[previous].id
+        entry = StepEntry(first.step, logged, logged_heads(held_out), previous, *ids, files)
         summary = StepSummary(first.info, contents, entry)
         hdf5.write(self.folder.summary(entry.step), table | {"weight_sample": weight_sample}, summary)
         self.entries[entry.step] = entry
         log.append(self.folder.log, log.encode(entry))
         return means
+
+    def add_predictions(self, step: int, predictions: Mapping[str, Predictions]) -> None:
+        """For a step that exists, and that was scored on its probes alone. Its scores then rest on these."""
+        if self._write_predictions(step, predictions):
+            self.entries[step] = history.entry_from_files(self.folder, step)
+            log.append(self.folder.log, log.encode(self.entries[step], amended=True))
 
     def close(self, ending: log.Ending | None = None) -> None:
         """With an `ending`, the run is marked as finished."""

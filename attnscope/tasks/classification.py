@@ -34,7 +34,7 @@ class MultiClass(Task):
     name, score_key, score_name = "multiclass", "accuracy", "balanced accuracy"
 
     @classmethod
-    def fits(cls, outputs: int, targets: Sequence[Target]) -> bool:
+    def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:
         return True
 
     def log_probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -57,6 +57,9 @@ class MultiClass(Task):
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:
         return labels >= 0
 
+    def is_finite(self, predicted: np.ndarray) -> np.ndarray:
+        return predicted != UNKNOWN
+
     def per_image(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         chances, rows = self.log_probabilities(logits), np.arange(len(labels))
         highest = chances.max(1)
@@ -74,6 +77,14 @@ class MultiClass(Task):
     def gap(self, train: Answers, held_out: Answers) -> Estimate:
         return sum_of_shares(*np.hstack([_recalls(train), _recalls(held_out, -1)]))
 
+    def contributions(self, answers: Answers) -> np.ndarray:
+        weights = self.weights(answers.labels)
+        return (answers.predicted == answers.labels) * weights / weights.sum()
+
+    def recalls(self, answers: Answers) -> dict[int, tuple[int, int]]:
+        hits, counts, _ = _recalls(answers).astype(int).tolist()
+        return dict(zip(np.unique(answers.labels).tolist(), zip(hits, counts, strict=True), strict=True))
+
     def chance(self, labels: np.ndarray) -> float:
         return 1 / len(np.unique(labels))
 
@@ -84,8 +95,10 @@ class MultiClass(Task):
         _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         return 1 / counts[classes]
 
-    def is_comparable(self, labels: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return np.isin(labels, others)
+    def comparable(self, labels: np.ndarray, others: np.ndarray, are_all: bool) -> np.ndarray:
+        # A sample is taken from each class in turn, so it has met them all once it comes back to one.
+        knows_every_class = are_all or len(np.unique(others)) < len(others)
+        return np.where(np.isin(labels, others), labels, UNKNOWN) if knows_every_class else labels
 
     def in_words(self, answer: Any) -> str:
         return self.class_name(answer) if answer >= 0 else ""
@@ -97,12 +110,16 @@ class Binary(MultiClass):
     name = "binary"
 
     @classmethod
-    def fits(cls, outputs: int, targets: Sequence[Target]) -> bool:
+    def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:
         return outputs == 1
 
     @property
     def class_count(self) -> int:
         return 2
+
+    def labels(self, targets: Sequence[Target]) -> np.ndarray:
+        """A smoothed label counts for the side that it is on."""
+        return super().labels([int(x > 0.5) if isinstance(x, float) and 0 <= x <= 1 else x for x in targets])
 
     def class_scores(self, logits: Any, xp: Any = np) -> Any:
         return xp.concatenate([-logits, logits], -1)

@@ -13,6 +13,14 @@ Target = str | int | float | tuple[str | float, ...] | None
 """An image's answer as the user gave it: a class name or number, a value, or several names or values."""
 
 
+def as_number(text: str) -> float:
+    """With a decimal point or comma. NaN for a text that is no number."""
+    try:
+        return float(text.replace(",", ".").replace("−", "-")) if "_" not in text else np.nan
+    except ValueError:
+        return np.nan
+
+
 class Answers(NamedTuple):
     """The true and the predicted answers for some images, in a task's own form."""
 
@@ -36,11 +44,21 @@ class Task(ABC):
     """The score's name in a run's history."""
     score_name: ClassVar[str]
     """The score's name in a sentence."""
+    against_misreading: ClassVar[str] = (
+        "Give the classes in the order of the model's outputs with --classes, and number them alike in both splits."
+    )
+    takes_logits: ClassVar[bool] = True
+    """Whether a softmax or sigmoid at the model's end is to be undone."""
 
     @classmethod
     @abstractmethod
-    def fits(cls, outputs: int, targets: Sequence[Target]) -> bool:
+    def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:
         """Whether a model with that many outputs, on such targets, has this task."""
+
+    @classmethod
+    def names_in(cls, targets: Sequence[Target]) -> list[str]:
+        """The class names that the targets use, sorted."""
+        return sorted({target for target in targets if isinstance(target, str)})
 
     @property
     def class_count(self) -> int:
@@ -50,6 +68,10 @@ class Task(ABC):
     def class_scores(self, logits: Any, xp: Any = np) -> Any:
         """[..., class]: what the map of each class explains. `xp` is the module that `logits` comes from."""
         return logits
+
+    def default_class(self, class_scores: Any) -> Any:
+        """[image]: the class that a map explains unless the user says."""
+        return class_scores.argmax(1)
 
     def class_name(self, index: float) -> str:
         return self.classes[int(index)] if 0 <= index < len(self.classes) else str(int(index))
@@ -61,6 +83,10 @@ class Task(ABC):
     @abstractmethod
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:
         """[image]: whether it has an answer that the model can give."""
+
+    @abstractmethod
+    def is_finite(self, predicted: np.ndarray) -> np.ndarray:
+        """[image]: whether the model's output was."""
 
     @abstractmethod
     def per_image(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
@@ -79,8 +105,21 @@ class Task(ABC):
         """The training score minus the held-out one."""
 
     @abstractmethod
+    def contributions(self, answers: Answers) -> np.ndarray:
+        """[image]: each one's part of the score, which is their sum."""
+
+    def recalls(self, answers: Answers) -> dict[int, tuple[int, int]]:
+        """By class: how many of its images were found, and how many there are. Empty where there are no classes."""
+        return {}
+
+    @abstractmethod
     def chance(self, labels: np.ndarray) -> float:
         """The score of a model that does not look at the image."""
+
+    def is_misread(self, answers: Answers) -> bool:
+        """Whether the score is so far below chance that the labels cannot mean what the outputs do."""
+        score, chance = self.score(answers), self.chance(answers.labels)
+        return score.high < chance and score.mean < 0.75 * chance
 
     @abstractmethod
     def blind_loss(self, labels: np.ndarray) -> float:
@@ -90,9 +129,9 @@ class Task(ABC):
         """[image]: how much each labelled image counts in a mean over its split."""
         return np.ones(len(labels))
 
-    def is_comparable(self, labels: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """[image]: whether the other split has images of its kind, so that it may count in a gap."""
-        return np.ones(len(labels), bool)
+    def comparable(self, labels: np.ndarray, others: np.ndarray, are_all: bool) -> np.ndarray:
+        """`labels`, with those unknown that the other split has none of. `others` may be only a sample."""
+        return labels
 
     @abstractmethod
     def in_words(self, answer: Any) -> str:

@@ -40,9 +40,9 @@ class AugmentedBatches(Dataset[Any]):
     def __getitem__(self, request: tuple[int, list[int]]) -> Any:
         seed, rows = request
         if get_worker_info():  # Workers outlive an epoch, so each batch brings its seed.
-            guard.seed(seed, None)
+            guard.set_seed(seed, None)
         pixels = default_collate([self._transform(self.images.image(self.manifest.samples[row])) for row in rows])
-        return pixels, torch.tensor(self.labels[rows].tolist())
+        return pixels, torch.from_numpy(self.labels[rows])
 
 
 class Loader:

@@ -16,6 +16,12 @@ from attnscope.progress import counting
 from attnscope.schema.manifest import Manifest, Sample, short_name
 from attnscope.schema.preprocess import Preprocess
 from attnscope.schema.run_info import NamedImage
+from attnscope.schema.train_config import TrainConfig
+from attnscope.tasks import Task, task_for
+from attnscope.tasks.classification import Binary, MultiClass
+from attnscope.tasks.multilabel import MultiLabel
+from attnscope.tasks.regression import MOST_NUMBERED_CLASSES
+from attnscope.tasks.task import as_number
 from attnscope.workflows.probes import check_classes
 
 CACHE_BYTES = 4 << 30
@@ -32,23 +38,79 @@ def _empty_class_folders(samples: list[Sample]) -> list[str]:
     return sorted({path.name for path in beside if not folders.is_hidden(path.name) and not any(path.iterdir())})
 
 
-def find(path: str, masks: str | None) -> Manifest:
+def _is_a_numbering(numbers: list[float], manifest: Manifest) -> bool:
+    """Class numbers count up from 0 or 1 without a gap, and each has several images."""
+    is_unbroken = min(numbers) in (0, 1) and max(numbers) - min(numbers) + 1 == len(numbers)
+    return is_unbroken and min(Counter(manifest.targets).values()) >= 5
+
+
+def _task(manifest: Manifest, name: str | None) -> Task:
+    """That of a model which is still to be built for these targets."""
+    targets = list(dict.fromkeys(manifest.targets))
+    kind = task_for(None, targets, name)
+    names = list(manifest.classes) or kind.names_in(targets)
+    numbers = [as_number(x) for x in targets if isinstance(x, str)]
+    are_many_numbers = len(numbers) > MOST_NUMBERED_CLASSES and np.isfinite(numbers).all()
+    are_folders = all(Path(sample.path).parent.name == sample.target for sample in manifest)
+    if (
+        name is None
+        and kind is MultiClass
+        and are_many_numbers
+        and not are_folders
+        and not _is_a_numbering(numbers, manifest)
+    ):
+        raise InputError(
+            f"The labels are {len(numbers)} different numbers, which may be classes or values. "
+            "Say which with --task multiclass or --task regression."
+        )
+    if kind is Binary and len(names) != 2:
+        raise InputError(f"A binary task has two classes, and the images have {len(names)}: {some(names)}.")
+    outputs = 1 if kind is Binary else len(names) or 1
+    return kind(outputs, names, {} if manifest.classes else {name: number for number, name in enumerate(names)})
+
+
+def _check_classes(task: Task, train: list[Sample], val: list[Sample]) -> None:
+    counts = [Counter(map(task.in_words, task.labels([sample.target for sample in part]))) for part in (train, val)]
+    check_classes(counts[0], counts[1], _empty_class_folders(train))
+    if val and (missing := sorted(counts[0].keys() - counts[1].keys())):
+        raise InputError(f"The classes differ between the splits: only the training images have {some(missing)}.")
+
+
+def find(config: TrainConfig) -> tuple[Manifest, Task]:
     """The training images and then any held-out ones, checked before anything is decoded. `test` is left out."""
-    listed = listing.find(path, masks)
+    path = config.data
+    listed = listing.list_images(
+        path,
+        config.masks,
+        splits=config.splits,
+        file_column=config.file_column,
+        label_column=config.label_column,
+        split_column=config.split_column,
+        group_column=config.group_column,
+    )
     splits = {split: list(listed.take(rows)) for split, rows in listed.rows_by_split().items()}
-    train, val = splits.get("train") or splits.get("all", []), splits.get("val", [])
+    train, val = splits.pop("train", None) or splits.pop("all", []), splits.pop("val", [])
     if not train:
         raise InputError(f"{path} has no training images. Use class folders, or train/ and val/ of class folders.")
     if len(train) + len(val) > MAX_IMAGES:
         raise InputError(f"{path} is past the limit of {MAX_IMAGES:,} images. Use a Recorder in your own loop.")
-    if unlabelled := [Path(sample.path).name for sample in train + val if sample.target is None]:
-        raise InputError(f"{path}: {some(unlabelled, 3)} belong to no class. Put each image in its class's folder.")
-    counts = [Counter(str(sample.target) for sample in part) for part in (train, val)]
-    check_classes(counts[0], counts[1], _empty_class_folders(train))
-    if val and (missing := sorted(counts[0].keys() - counts[1].keys())):
-        raise InputError(f"The classes differ between the splits: only the training images have {some(missing)}.")
+    causes = {"test": "it is of the test split, which training never reads", "other": "it is in no split"}
+    unused = {sample.path: causes[split] for split, samples in splits.items() for sample in samples}
     samples = [replace(sample, split="train") for sample in train] + val
-    return ids.identified(Manifest(samples, sorted(counts[0]), listed.skipped))
+    manifest = replace(listed, samples=samples, skipped=dict(listed.skipped) | unused)
+    task = _task(manifest, config.task)
+    if unlabelled := [
+        Path(x.path).name
+        for x, ok in zip(samples, task.is_labelled(task.labels(manifest.targets)), strict=True)
+        if not ok
+    ]:
+        raise InputError(
+            f"{path}: {some(unlabelled, 3)} have no label for a {task.name} task. "
+            "Put each image in its class's folder, or fill in the list."
+        )
+    if isinstance(task, MultiClass):
+        _check_classes(task, train, val)
+    return ids.identified(replace(manifest, classes=task.classes)), task
 
 
 @dataclass(frozen=True)
@@ -100,16 +162,32 @@ def decode_all(manifest: Manifest, preprocess: Preprocess, progress: bool) -> tu
     return replace(manifest, samples=[sample for sample, cause in problems if not cause], skipped=skipped), images
 
 
-def with_held_out(manifest: Manifest, images: DecodedImages) -> Manifest:
+def _strata(task: Task, labels: np.ndarray) -> np.ndarray:
+    """[image]: its class, its rarest label, or the fifth of all values that it lies in."""
+    if isinstance(task, MultiClass):
+        return labels
+    if isinstance(task, MultiLabel):
+        present = labels == 1
+        strata = np.where(present.any(1), np.where(present, present.sum(0), np.inf).argmin(1), -1)
+    else:
+        first = labels.reshape(len(labels), -1)[:, 0]
+        strata = np.searchsorted(np.quantile(first, [0.2, 0.4, 0.6, 0.8]), first)
+    return np.unique(strata, return_inverse=True)[1]
+
+
+def with_held_out(manifest: Manifest, task: Task, images: DecodedImages) -> Manifest:
     """As it is if it has held-out images, or else with some of the training images held out."""
-    trained = Counter(str(sample.target) for sample in manifest if sample.split == "train")
-    check_classes(trained or {"": 0}, {}, list(manifest.classes))
+    trained = task.labels([sample.target for sample in manifest if sample.split == "train"])
+    if isinstance(task, MultiClass):
+        check_classes(Counter(map(task.in_words, trained)) or {"": 0}, {}, list(task.classes))
     if any(sample.split == "val" for sample in manifest):
         return manifest
-    strata = np.unique(manifest.target_names, return_inverse=True)[1]
-    is_val = splitting.held_out(strata, images.signatures_of(manifest), [sample.group for sample in manifest])
+    is_val = splitting.held_out(_strata(task, trained), images.signatures_of(manifest), [x.group for x in manifest])
     if not is_val.any():
-        raise InputError("No image can be held out: there are too few, or all are near-duplicates. Add a val/ folder.")
+        raise InputError(
+            "No image can be held out: there are too few, or all are near-duplicates or of one group "
+            "(--group-column). Add a val/ folder."
+        )
     samples = [replace(x, split="val") if held else x for x, held in zip(manifest, is_val, strict=True)]
     return replace(manifest, samples=samples)
 

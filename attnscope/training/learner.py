@@ -15,10 +15,17 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
+from attnscope.engine.tracing import model_output
 from attnscope.errors import ModelError
 from attnscope.models.loaded import Loaded
 from attnscope.schema.train_config import TrainConfig
 from attnscope.training.batches import AugmentedBatches, Loader
+from attnscope.training.objectives import Objective
+
+
+class Diverged(ModelError):
+    def __str__(self) -> str:
+        return f"{self.args[0]} Lower --lr."
 
 
 class Learner:
@@ -31,9 +38,11 @@ class Learner:
         optimiser: str,
         config: TrainConfig,
         batches: AugmentedBatches,
+        objective: Objective,
         teacher: Loaded | None,
     ) -> None:
         self.device, self.model, self.config, self.teacher = device, model, config, teacher
+        self.objective = objective
         self._preprocess = batches.images.preprocess
         self._rank, world = ranks.place()
         rows: Any = range(len(batches.manifest))
@@ -46,7 +55,7 @@ class Learner:
             teacher.model.to(device).eval()
             if two_heads := getattr(model, "set_distilled_training", None):
                 two_heads(True)
-        self._mix = Mixup(0.2, 1.0, prob=0.5, label_smoothing=0, num_classes=len(batches.manifest.classes))
+        self._mix = Mixup(0.2, 1.0, prob=0.5, label_smoothing=0, num_classes=self._batch)
         self.optimiser = create_optimizer_v2(model.to(device), optimiser, config.lr, config.weight_decay)
         total = config.epochs * self.steps
         self._schedule = CosineLRScheduler(self.optimiser, total + 1, warmup_t=math.ceil(config.warmup * total))
@@ -65,23 +74,27 @@ class Learner:
         )
         pixels = F.interpolate(images * std + mean, theirs.size, mode="bilinear", antialias=True)
         with torch.no_grad():
-            return self.teacher.model((pixels - to_mean) / to_std).argmax(1)
+            return model_output.tensors(self.teacher.model((pixels - to_mean) / to_std))[0].argmax(1)
 
     def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        if self.config.augment == "heavy" and len(images) % 2 == 0:
-            images, labels = self._mix(images, labels)
+        targets = self.objective.targets(labels)
+        if self.config.augment == "heavy" and len(images) == self._batch:
+            # Each image is its own class to the mixer, which so tells how much of each it took, for any task.
+            images, shares = self._mix(images, torch.arange(len(images), device=images.device))
+            targets = shares @ self.objective.as_rows(targets)
         output = self._wrapped(images)
         own, distilled = output if isinstance(output, tuple) else (output, output)
-        loss = F.cross_entropy(own, labels, label_smoothing=self.config.smoothing)
+        loss = self.objective.loss(own, targets)
         return (loss + F.cross_entropy(distilled, self._taught(images))) / 2 if self.teacher else loss
 
     def epoch(self, number: int, tick: Callable[[int], None]) -> dict[str, float]:
         """Seeded by its number, so that a resumed run goes on exactly as an unbroken one would."""
         seed = self.config.seed * 100_003 + number
-        guard.seed(own := seed % 2**31 + self._rank, self.device)
+        guard.set_seed(own := seed % 2**31 + self._rank, self.device)
         self._sampler.set_epoch(seed)
         whole = len(self._sampler) >= self._batch
-        loader = self._loader(BatchSampler(self._sampler, self._batch, drop_last=whole), own)
+        order = self.objective.epoch_rows(seed)
+        loader = self._loader(BatchSampler([order[n] for n in self._sampler], self._batch, drop_last=whole), own)
         total = torch.zeros((), device=self.device)
         self._wrapped.train()
         for step, batch in enumerate(loader, 1):
@@ -98,6 +111,6 @@ class Learner:
             total += loss.detach()
             # Reading the loss makes a GPU wait, so not at every step.
             if (step % 10 == 0 or step == self.steps) and not all(ranks.gathered(bool(total.isfinite()))):
-                raise ModelError(f"The loss became NaN or infinite in epoch {number}, by step {step}. Lower --lr.")
+                raise Diverged(f"The loss became NaN or infinite in epoch {number}, by step {step}.")
             tick(1)
         return {"objective": float(total) / self.steps, "lr": self.optimiser.param_groups[-1]["lr"]}

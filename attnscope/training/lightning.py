@@ -7,24 +7,81 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import torch
 from torch import nn
 
+from attnscope import random_state
+from attnscope.engine import guard
+from attnscope.engine.inputs.loaders import loaders_in
+from attnscope.engine.inputs.opening import WithBatchHook
 from attnscope.errors import InputError
 from attnscope.schema.preprocess import Preprocess
 from attnscope.schema.train_config import PROBES
+from attnscope.training.callbacks import FromTrainer, RecorderOptions, logged_accuracies
+from attnscope.workflows import snapshots
 from attnscope.workflows.recorder import Recorder
 
-_BASES: Any = tuple(
-    import_module(name).Callback
-    for name in ("lightning.pytorch", "pytorch_lightning")
-    if find_spec(name.partition(".")[0])
-)
+with random_state.preserved():
+    _BASES: Any = tuple(
+        import_module(name).Callback
+        for name in ("lightning.pytorch", "pytorch_lightning")
+        if find_spec(name.partition(".")[0])
+    )
 if not _BASES:
     raise ImportError("The Lightning callback needs: pip install lightning")
 
+BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+
+
+def _is_overridden(owner: Any, method: str) -> bool:
+    return not getattr(type(owner), method).__module__.startswith(("lightning.", "pytorch_lightning."))
+
+
+def _through_hooks(trainer: Any, batch: Any) -> Any:
+    """A batch as `validation_step` would get it. The hooks ask the trainer for its stage before they augment."""
+    module, stage = trainer.lightning_module, trainer.state.stage
+    owners = [owner for owner in (trainer.datamodule, module) if owner is not None]
+    before, transfer, after = (
+        getattr(next((owner for owner in owners if _is_overridden(owner, name)), module), name) for name in BATCH_HOOKS
+    )
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        trainer.validating = True
+        for part, _ in modes:
+            part.training = False
+        with torch.no_grad(), guard.own_device_randomness(module.device):
+            return after(transfer(before(batch, 0), module.device, 0), 0)
+    finally:
+        trainer.state.stage = stage
+        for part, mode in modes:
+            part.training = mode
+
+
+def _with_hooks(trainer: Any, given: Any) -> Any:
+    owners = [owner for owner in (trainer.datamodule, trainer.lightning_module) if owner is not None]
+    has_hooks = any(_is_overridden(owner, name) for owner in owners for name in BATCH_HOOKS)
+    return WithBatchHook(given, partial(_through_hooks, trainer)) if has_hooks else given
+
+
+def _training_images(trainer: Any) -> Any:
+    given = trainer.train_dataloader
+    if hasattr(given, "__next__") and not loaders_in(given):
+        raise InputError("The training data can be gone through only once. Pass its data set as train=.")
+    return _with_hooks(trainer, given)
+
+
+def _held_out_images(trainer: Any) -> Any:
+    """Of several loaders the first, since the others are often a test set."""
+    if not trainer.enable_validation:
+        return None
+    # Without a sanity check Lightning has not made them yet, and has no public way to ask for them.
+    given = trainer.val_dataloaders or trainer.fit_loop.epoch_loop.val_loop._data_source.dataloader()
+    given = getattr(given, "iterables", given)
+    return _with_hooks(trainer, next(iter(loaders_in(given)), given))
+
 
 class RecorderCallback(*_BASES):  # type: ignore[misc]
-    """Records before training and after each epoch, on the images of the trainer's loaders.
+    """Records before training and after each epoch, on the images of the trainer's loaders. It never stops a fit.
 
     Args:
         out: The run folder. By default a new one under runs/.
@@ -36,8 +93,11 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
         methods: More maps than the model's default one.
         preprocess: How images that are given as folders are read.
         masks: A folder of masks, for images that are given as folders.
+        task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
+        classes: The names of the model's outputs, in order.
         log: Where scalars go, in place of the trainer's loggers.
         planned: The epoch that training will end at, in place of the trainer's.
+        check_logged: Give no verdict where the trainer logs a held-out accuracy that ours does not match.
         quiet: Print no findings.
     """
 
@@ -53,49 +113,74 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
         methods: Sequence[str] | None = None,
         preprocess: Preprocess | None = None,
         masks: str | os.PathLike[str] | None = None,
+        task: str | None = None,
+        classes: Sequence[str] | None = None,
         log: Any = None,
         planned: int | None = None,
+        check_logged: bool = True,
         quiet: bool = False,
     ) -> None:
-        self.module, self.stop = module, stop
-        self._train, self._val, self._log, self._planned = train, val, log, planned
-        self._make = partial(
-            Recorder, out=out, probes=probes, methods=methods, preprocess=preprocess, masks=masks, quiet=quiet
+        self._options = RecorderOptions(
+            out, train, val, probes, methods, preprocess, masks, task, classes, log, planned, quiet
         )
         self.recorder: Recorder | None = None
+        self.module, self.stop, self.check_logged = module, stop, check_logged
+        self._validated: tuple[int, snapshots.Snapshot | None] | None = None
+        """The global step of the last validation, and the weights that it scored if they were swapped in."""
 
     def _network(self, owner: nn.Module) -> nn.Module:
-        if self.module or not type(owner).forward.__module__.startswith(("lightning.", "pytorch_lightning.")):
+        if self.module or _is_overridden(owner, "forward"):
             return owner.get_submodule(self.module)
         networks = [child for child in owner.children() if any(True for _ in child.parameters())]
         if len(networks) != 1:
             raise InputError("This LightningModule has no forward(). Name its network with module='ATTRIBUTE'.")
         return networks[0]
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        held_out = trainer.val_dataloaders
-        if held_out is None and trainer.enable_validation:  # Without a sanity check they are not made yet.
-            held_out = (trainer.datamodule or pl_module).val_dataloader()
-
+    def _from_trainer(self, trainer: Any) -> FromTrainer:
         def log(scalars: dict[str, float], epoch: int) -> None:
             for logger in trainer.loggers:
                 logger.log_metrics({f"attnscope/{name}": x for name, x in scalars.items()}, trainer.global_step)
 
-        self.recorder = self._make(
-            self._network(pl_module),
-            train=trainer.train_dataloader if self._train is None else self._train,
-            val=(held_out[0] if isinstance(held_out, list) else held_out) if self._val is None else self._val,
-            log=self._log or log,
-            planned=self._planned or (trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None),
-        )
-        if trainer.global_step == 0:
+        planned = trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None
+        images = (partial(_training_images, trainer), partial(_held_out_images, trainer))
+        return FromTrainer(self._network(trainer.lightning_module), *images, log, planned)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self.recorder = self._options.start(partial(self._from_trainer, trainer)) if trainer.is_global_zero else None
+        if self.recorder and trainer.global_step == 0:
             self.recorder.record(0)
 
+    @staticmethod
+    def _swaps_weights(trainer: Any) -> bool:
+        """Whether a callback puts averaged weights in the model for each validation."""
+        names = (kind.__name__ for callback in trainer.callbacks for kind in type(callback).__mro__)
+        return any(name == "WeightAveraging" or "EMA" in name or "Ema" in name for name in names)
+
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self.recorder and batch_idx == dataloader_idx == 0 and trainer.state.fn == "fit":
+            is_swapped = self._swaps_weights(trainer)
+            self._validated = (trainer.global_step, snapshots.take(self.recorder.model) if is_swapped else None)
+
     def on_train_epoch_end(self, trainer: Any, pl_module: nn.Module) -> None:
-        if self.recorder:
-            self.recorder.record(trainer.current_epoch + 1, lr=trainer.optimizers[0].param_groups[0]["lr"])
-            if self.stop and trainer.strategy.broadcast(self.recorder.should_stop):
-                trainer.should_stop = True
+        at, weights = self._validated or (None, None)
+        is_validated = at == trainer.global_step
+        # Steps of the plain weights would not belong in a curve of the averaged ones.
+        if self.recorder and (is_validated or not (trainer.enable_validation and self._swaps_weights(trainer))):
+            scalars = {"lr": trainer.optimizers[0].param_groups[0]["lr"]} if trainer.optimizers else {}
+            is_whole = trainer.limit_val_batches == 1.0 and isinstance(trainer.limit_val_batches, float)
+            if (
+                self.check_logged
+                and is_validated
+                and is_whole
+                and trainer.world_size == 1
+                and self._options.val is None
+            ):
+                scalars |= logged_accuracies(trainer.callback_metrics)
+            self.recorder.record_weights(weights if is_validated else None, trainer.current_epoch + 1, scalars)
+        if self.stop and trainer.strategy.broadcast(bool(self.recorder and self.recorder.should_stop)):
+            trainer.should_stop = True
 
     def on_train_end(self, trainer: Any, pl_module: nn.Module) -> None:
         if self.recorder:

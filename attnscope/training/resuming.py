@@ -45,7 +45,7 @@ def find_place(out: Path | None, info: RunInfo, listed: Manifest) -> Path:
         stored = writer.unfinished(path)
         if not stored or not stored.train_config or not _has_same_settings(path, stored, info, listed):
             return False
-        return stored.identity is None or Path(stored.train_config.data) == Path(config.data)
+        return stored.identity is None or Path(stored.train_config.data).resolve() == Path(config.data).resolve()
 
     path = out or default_place(f"{config.model}-{Path(config.data).stem}", is_same_command)
     stored = writer.stored_info(path)
@@ -83,8 +83,8 @@ def _split_of_version_1(run: Run, now: Manifest) -> Manifest | None:
     if not (best := run.checkpoint_predictions()):
         return None
     if not any(sample.split == "val" for sample in now):
-        held_out = set(best[1].files)
-        now = replace(now, samples=[replace(x, split="val") if x.path in held_out else x for x in now])
+        held_out = {Path(file).resolve() for file in best[1].files}
+        now = replace(now, samples=[replace(x, split="val") if Path(x.path).resolve() in held_out else x for x in now])
     if {split: len(rows) for split, rows in now.rows_by_split().items()} != run.info.splits:
         raise _changed(run.path, "some cannot be read, or are not under the paths that the run knows")
     return now

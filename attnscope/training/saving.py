@@ -1,6 +1,6 @@
 """A training run's two checkpoints. A file under either name that the run did not write is never replaced or used."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from torch import nn
 from attnscope.errors import ModelError, RunError
 from attnscope.models import checkpoints
 from attnscope.store.folder import Folder
+from attnscope.training.learner import Learner
 
 
 @dataclass
@@ -58,9 +59,10 @@ class RunCheckpoints:
         content = self._read(self.last)
         if "training" not in content:
             raise _not_ours(self.last, " that training can go on from")
-        model.load_state_dict(content["state_dict"])
+        model.load_state_dict(content["state_dict"] | content["training"].pop("weights", {}))
         optimiser.load_state_dict(content["training"].pop("optimiser"))
-        return TrainingState(**content["training"])
+        state = TrainingState(**content["training"])
+        return state if self.best.exists() else replace(state, best=TrainingState().best)
 
     def _write(self, path: Path, content: dict[str, Any]) -> None:
         if _stamp(path) not in (None, self._stamps[path]):
@@ -73,13 +75,20 @@ class RunCheckpoints:
         for path in filter(Path.exists, (self.best, self.last)):
             self._write(path, self._read(path) | self._description)
 
-    def _content(self, model: nn.Module, epoch: int) -> dict[str, Any]:
-        weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
-        return self._description | {"state_dict": weights, "epoch": epoch}
+    def _content(self, learner: Learner, epoch: int) -> dict[str, Any]:
+        weights = {name: tensor.cpu() for name, tensor in learner.model.state_dict().items()}
+        return self._description | {
+            "state_dict": weights | learner.objective.final_weights(learner.model),
+            "epoch": epoch,
+        }
 
-    def save_best(self, model: nn.Module, epoch: int) -> None:
-        self._write(self.best, self._content(model, epoch))
+    def save_best(self, learner: Learner, epoch: int) -> None:
+        self._write(self.best, self._content(learner, epoch))
 
-    def save_last(self, model: nn.Module, optimiser: Any, state: TrainingState) -> None:
-        training = vars(state) | {"optimiser": optimiser.state_dict()}
-        self._write(self.last, self._content(model, state.epoch) | {"training": training})
+    def save_last(self, learner: Learner, state: TrainingState) -> None:
+        own = {
+            name: learner.model.get_parameter(name).detach().cpu()
+            for name in learner.objective.final_weights(learner.model)
+        }
+        training = vars(state) | {"optimiser": learner.optimiser.state_dict(), "weights": own}
+        self._write(self.last, self._content(learner, state.epoch) | {"training": training})

@@ -1,29 +1,26 @@
 """`capture`, which returns arrays, and `capture_run`, which streams them into a run folder."""
 
-import copy
 import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from attnscope import progress as bars
 from attnscope import random_state
 from attnscope.data import ids
 from attnscope.diagnosis.checks import AGAINST_MIXING, IMAGES_MIX
 from attnscope.engine import guard
-from attnscope.engine import methods as map_methods
 from attnscope.engine.devices import ranks as processes
-from attnscope.engine.inputs.opening import open_source
+from attnscope.engine.inputs import generators
 from attnscope.engine.inputs.source import Source
-from attnscope.engine.runner import Engine
 from attnscope.errors import InputError, ModelError, RunError
-from attnscope.models.loaded import Loaded, Request, describe
+from attnscope.models import checkpoint_folders
+from attnscope.models.loaded import Request, Stated
 from attnscope.schema.capture import Capture
 from attnscope.schema.preprocess import Preprocess
 from attnscope.schema.run_info import RunIdentity, RunInfo
@@ -32,71 +29,31 @@ from attnscope.store.folder import Folder, default_place
 from attnscope.store.log import Ending
 from attnscope.store.reader import Run
 from attnscope.workflows import identity, labelling
-from attnscope.workflows.job import SUBSAMPLE, ClassChoice, Job
+from attnscope.workflows.job import SUBSAMPLE, ClassChoice, Job, JobOptions
+from attnscope.workflows.labelling import TaskHints
+from attnscope.workflows.preparing import Model, Prepared, prepare
 from attnscope.workflows.step import Destination, record_step
-
-Model = nn.Module | Loaded | str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a capture is to give, and how the model is run."""
-
-    full_attention: bool
-    methods: Sequence[str] | None
-    target: ClassChoice
-    stability: bool
-    faithfulness: bool
-    device: str | torch.device | None
-    precision: str
-    batch_size: int | None
-
-    def __post_init__(self) -> None:
-        map_methods.normalised(self.methods)
-        if self.batch_size is not None and self.batch_size < 1:
-            raise InputError("The batch size must be at least 1.")
-
-    @property
-    def views(self) -> int:
-        return SUBSAMPLE if self.stability else 0
-
-
-def _loaded(model: Model, request: Request) -> Loaded:
-    if isinstance(model, nn.Module | Loaded):
-        return describe(model, request)
-    from attnscope.models.loading import load  # timm and torchvision take seconds to import
-
-    return load(model, request)
 
 
 @contextmanager
-def _prepared(
-    model: Model, images: Any, masks: Any, request: Request, options: Options
-) -> Iterator[tuple[Job, Source, RunInfo]]:
-    with guard.own_randomness(), torch.inference_mode(False):
-        source = open_source(images, masks)
-        loaded = _loaded(model, replace(request, images=source, levels=source.levels()))
-        module, source = loaded.model, source.using(loaded.preprocess)
-        current = guard.placement(module)[0]
-        if (device := processes.choose_device(options.device, current)) != current:
-            module = (copy.deepcopy(module) if isinstance(model, nn.Module | Loaded) else module).to(device)
-        with guard.borrowed(module):
-            first = source.first().values.to(device)
-            engine = Engine(
-                module,
-                tuple(first.shape),
-                options.methods,
-                options.full_attention,
-                options.precision,
-                options.batch_size,
-            )
-            if engine.plan.images_mix:
-                raise ModelError(f"{IMAGES_MIX} {AGAINST_MIXING}")
-            engine.task = labelling.find_task(engine, source.manifest, loaded.classes, source)
-            job = Job(engine, options.target, options.faithfulness)
-            passes = len(source) + job.extra_passes(len(source), options.views)
-            engine.speed_up(torch.stack([first, first.flip(1)]), passes)
-            yield job, source, replace(loaded.info(), skipped=dict(source.manifest.skipped))
+def _job(prepared: Prepared, options: JobOptions, views: int) -> Iterator[tuple[Job, RunInfo]]:
+    model, source = prepared.loaded.model, prepared.source
+    with guard.borrowed(model):
+        first = source.first().values.to(guard.placement(model)[0])
+        engine = options.engine(model, tuple(first.shape))
+        if engine.plan.images_mix:
+            raise ModelError(f"{IMAGES_MIX} {AGAINST_MIXING}")
+        evidence = source.by_split().get("train", source)
+        engine.task, choice = labelling.find_task(engine, source.manifest, prepared.hints, evidence)
+        job = options.job(engine)
+        engine.speed_up(torch.stack([first, first.flip(1)]), len(source) + job.extra_passes(len(source), views))
+        yield job, prepared.info.choosing("classes", choice)
+
+
+@contextmanager
+def _own_state(images: Any) -> Iterator[None]:
+    with guard.own_randomness(), torch.inference_mode(False), generators.preserved(images):
+        yield
 
 
 @random_state.preserved()
@@ -113,8 +70,18 @@ def capture(
     arch: str | None = None,
     weights: str | None = None,
     size: int | tuple[int, int] | None = None,
+    resize: str | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    gray: bool | None = None,
+    bgr: bool | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    levels: tuple[float, float] | None = None,
+    upright: bool | None = None,
+    on_white: bool | None = None,
+    classes: Sequence[str] | None = None,
+    task: str | None = None,
     preprocess: Preprocess | None = None,
     device: str | torch.device | None = None,
     precision: str = "float32",
@@ -122,6 +89,8 @@ def capture(
     progress: bool = False,
 ) -> Capture:
     """Maps, attention and metrics for some images, in memory. The model is left as it was found.
+
+    What is not given of `size` to `classes` is taken from the checkpoint, or else worked out from labelled files.
 
     Args:
         model: A module, a checkpoint, a model folder, a timm or hub name, or what `load_model` returned.
@@ -137,22 +106,39 @@ def capture(
         arch: The architecture of a checkpoint: a timm name, torchvision/NAME or package.module:factory.
         weights: Which of a checkpoint's sets of weights to take, such as "model_ema".
         size: The input size, as one side or as (height, width).
+        resize: "squash" resizes both sides to `size`, and "crop" the shorter one and then cuts out the middle.
+        crop: The share of the resized image's side that is kept: 0.875 for Resize(256) and CenterCrop(224).
+        interpolation: "bilinear", "bicubic", "nearest" or "lanczos" as in Pillow, or "opencv" for `cv2.resize`.
+        gray: Make the images grey.
+        bgr: Give the channels in OpenCV's order.
         mean: The normalisation's mean, for all channels or for each.
         std: The normalisation's deviation.
+        levels: The values of 16-bit and float files that become black and white.
+        upright: Turn images as their EXIF orientation says.
+        on_white: Lay transparent images on white, and do not just drop their alpha channel.
+        classes: The names of the model's outputs, in order. For one logit, the negative class and then the positive.
+        task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
         preprocess: The whole way from a file to the input, in place of what would be worked out.
         device: By default the model's GPU, or else any GPU, or else the CPU.
         precision: "float32", "bfloat16" or "float16".
         batch_size: By default it suits the device.
         progress: Show a progress bar.
     """
-    request = Request(arch, weights, size, mean, std, preprocess)
-    options = Options(full_attention, methods, target, stability, faithfulness, device, precision, batch_size)
-    with _prepared(model, images, masks, request, options) as (job, source, info):
-        with bars.counting(
-            "Capturing", len(source) + job.extra_passes(len(source), options.views), progress
-        ) as job.tick:
-            ((arrays, skipped),) = job.shards(source, [range(len(source))])
-            arrays |= job.across_split(source, arrays, options.views)
+    stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
+    request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
+    options, views = (
+        JobOptions(methods, full_attention, target, faithfulness, precision, batch_size),
+        SUBSAMPLE if stability else 0,
+    )
+    with ExitStack() as undo:
+        undo.enter_context(_own_state(images))
+        prepared = prepare(model, images, masks, request, hints, device, progress)
+        source, (job, info) = prepared.source, undo.enter_context(_job(prepared, options, views))
+        job.tick = undo.enter_context(
+            bars.counting("Capturing", len(source) + job.extra_passes(len(source), views), progress)
+        )
+        ((arrays, skipped),) = job.shards(source, [range(len(source))])
+        arrays |= job.across_split(source, arrays, views)
         return Capture(arrays, "all", job.described(info), info.skipped | skipped)
 
 
@@ -173,13 +159,34 @@ def _identity(job: Job, source: Source, info: RunInfo) -> RunIdentity:
     return RunIdentity(identity.of_weights(engine.model), images, settings)
 
 
-def _default_place(images: Any, info: RunInfo) -> Path:
-    def can_resume(path: Path) -> bool:
-        stored = writer.unfinished(path)
-        return bool(stored and stored.identity and info.identity and not info.identity.differences(stored.identity))
-
-    name = f"{info.model}-{Path(images).stem}" if isinstance(images, str | os.PathLike) else info.model
-    return default_place(name, can_resume)
+def _write(
+    prepared: Prepared, options: JobOptions, views: int, out: Path | None, is_shared: bool, progress: bool
+) -> Run:
+    """The one step of a capture, by all processes if it `is_shared`."""
+    rank, world = processes.place() if is_shared else (0, 1)
+    source = replace(prepared.source, manifest=ids.identified(prepared.source.manifest))
+    splits = source.by_split()
+    for part in splits.values():
+        part.first()
+    with ExitStack() as undo:
+        job, info = undo.enter_context(_job(prepared, options, views))
+        info = replace(info, identity=_identity(job, source, info), splits={k: len(x) for k, x in splits.items()})
+        run = None
+        if rank == 0:
+            name = "-".join(filter(None, (info.model, info.data)))
+            out = out or default_place(name, lambda path: writer.can_resume(path, info))
+            run = writer.Writer(out, job.described(info), source.manifest)
+            undo.callback(run.close)
+        path = processes.gathered(out)[0] if world > 1 else out
+        assert path is not None
+        total = sum(len(part) // world + job.extra_passes(len(part), views) for part in splits.values())
+        job.tick = undo.enter_context(bars.counting("Capturing", total, progress))
+        record_step(
+            Destination(path, run, rank, world, resumes=True), 0, job, info, splits, dict.fromkeys(splits, views)
+        )
+        if run:
+            run.close(Ending())
+    return Run(path)
 
 
 @random_state.preserved()
@@ -197,8 +204,18 @@ def capture_run(
     arch: str | None = None,
     weights: str | None = None,
     size: int | tuple[int, int] | None = None,
+    resize: str | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    gray: bool | None = None,
+    bgr: bool | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    levels: tuple[float, float] | None = None,
+    upright: bool | None = None,
+    on_white: bool | None = None,
+    classes: Sequence[str] | None = None,
+    task: str | None = None,
     preprocess: Preprocess | None = None,
     device: str | torch.device | None = None,
     precision: str = "float32",
@@ -209,7 +226,7 @@ def capture_run(
     """Like `capture`, in flat memory, into a run folder. Called again after an interruption, it resumes.
 
     Args:
-        model: As for `capture`.
+        model: As for `capture`, or a folder of one training's checkpoints, each of which becomes a step.
         images: As for `capture`. With training and held-out images, the run gets a verdict.
         out: The run folder. By default a new one under runs/.
         full_attention: Keep every attention matrix.
@@ -221,8 +238,18 @@ def capture_run(
         arch: The architecture of a checkpoint.
         weights: Which of a checkpoint's sets of weights to take.
         size: The input size.
+        resize: "squash" or "crop".
+        crop: The share of the resized image's side that is kept.
+        interpolation: The filter that resizes.
+        gray: Make the images grey.
+        bgr: Give the channels in OpenCV's order.
         mean: The normalisation's mean.
         std: The normalisation's deviation.
+        levels: The values of 16-bit and float files that become black and white.
+        upright: Turn images as their EXIF orientation says.
+        on_white: Lay transparent images on white.
+        classes: The names of the model's outputs, in order.
+        task: By default the targets tell.
         preprocess: The whole way from a file to the input.
         device: By default the model's GPU, or else any GPU, or else the CPU.
         precision: "float32", "bfloat16" or "float16".
@@ -230,32 +257,34 @@ def capture_run(
         progress: Show a progress bar.
         ranks: Share the work among the processes that torchrun started, all of which must make this call.
     """
-    request = Request(arch, weights, size, mean, std, preprocess)
-    options = Options(full_attention, methods, target, stability, faithfulness, device, precision, batch_size)
+    stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
+    request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
+    options, views = (
+        JobOptions(methods, full_attention, target, faithfulness, precision, batch_size),
+        SUBSAMPLE if stability else 0,
+    )
     place = None if out is None else Path(out).expanduser()
-    if place and Folder(place).steps():
+    found = None
+    if isinstance(model, str | os.PathLike) and checkpoint_folders.holds_checkpoints(
+        folder := Path(model).expanduser()
+    ):
+        found = checkpoint_folders.find(folder)
+        model = found.by_step[max(found.by_step)]
+    is_replay = found is not None and len(found.by_step) > 1
+    if is_replay and ranks:
+        raise InputError("A folder of checkpoints is captured by one process. Start it without torchrun.")
+    if place and Folder(place).steps() and not is_replay:
         raise RunError(f"{place} already holds a run. Choose another folder.")
     with ExitStack() as undo:
         if ranks and not processes.are_joined():
             processes.join()
             undo.callback(processes.leave)
-        rank, world = processes.place() if ranks else (0, 1)
-        job, source, info = undo.enter_context(_prepared(model, images, masks, request, options))
-        source = replace(source, manifest=ids.identified(source.manifest))
-        splits = source.by_split()
-        for part in splits.values():
-            part.first()
-        info = replace(info, identity=_identity(job, source, info), splits={k: len(x) for k, x in splits.items()})
-        run = None
-        if rank == 0:
-            run = writer.Writer(place := place or _default_place(images, info), job.described(info), source.manifest)
-            undo.callback(run.close)
-        path = processes.gathered(place)[0] if world > 1 else place
-        assert path is not None
-        total = sum(len(part) // world + job.extra_passes(len(part), options.views) for part in splits.values())
-        job.tick = undo.enter_context(bars.counting("Capturing", total, progress and rank == 0))
-        to = Destination(path, run, rank, world, resumes=True)
-        record_step(to, 0, job, info, splits, dict.fromkeys(splits, options.views))
-        if run:
-            run.close(Ending())
-        return Run(path)
+        undo.enter_context(_own_state(images))
+        progress = progress and not (ranks and processes.place()[0])
+        prepared = prepare(model, images, masks, request, hints, device, progress)
+        if found and is_replay:
+            from attnscope.workflows.replay import replay  # timm and torchvision take seconds to import
+
+            return replay(found, prepared, request, options, place, progress)
+        info = replace(prepared.info, skipped=prepared.info.skipped | (found.skipped if found else {}))
+        return _write(replace(prepared, info=info), options, views, place, ranks, progress)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,6 +12,10 @@ from attnscope.store import codec
 from attnscope.store.folder import Folder
 
 VALUES_PER_TENSOR = 32
+RELATED, UNRELATED = 0.4, 0.2
+"""Correlations between two samples of weights."""
+KEPT = 0.8
+"""The share of what a run had learned that a model which continues it still has."""
 
 
 def _spread(tensor: Tensor, count: int) -> Tensor:
@@ -57,15 +60,24 @@ def _stored_samples(folder: Folder, steps: Iterable[int], like: np.ndarray) -> d
     return found
 
 
-def _has_trained_on(now: np.ndarray, step: int, stored: dict[int, np.ndarray]) -> bool:
-    """Whether weights at `step` lie where the last of the `stored` ones could have moved to by then."""
-    distances = {earlier: float(np.linalg.norm(now - sample)) for earlier, sample in stored.items()}
-    first, last = min(stored), max(stored)
-    if first == last:  # Unrelated weights are about 1.4 times their length apart.
-        return distances[last] <= 0.5 * float(np.linalg.norm(now))
-    pace = max(float(np.linalg.norm(stored[b] - stored[a])) / (b - a) for a, b in pairwise(stored))
-    is_nearest = distances[last] <= min(1.2 * min(distances.values()), 0.85 * distances[first])
-    return is_nearest and distances[last] <= 2 * pace * (step - last)
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.dot(first.astype(float), second) / np.linalg.norm(first.astype(float)) / np.linalg.norm(second))
+
+
+def was_replaced(first: np.ndarray, last: np.ndarray, now: np.ndarray) -> bool:
+    """Whether weights that had been changing slowly are now unrelated ones of a like size, as after a new start."""
+    is_like_size = 0.5 * np.linalg.norm(last) < np.linalg.norm(now) < 2 * np.linalg.norm(last)
+    return bool(_correlation(first, last) > RELATED and _correlation(last, now) < UNRELATED and is_like_size)
+
+
+def _has_trained_on(now: np.ndarray, stored: dict[int, np.ndarray]) -> bool:
+    """Whether weights still hold all that the `stored` ones had learned by their last step."""
+    first, last = stored[min(stored)], stored[max(stored)]
+    distances = [float(np.linalg.norm(now - sample)) for sample in stored.values()]
+    learned = (last - first).astype(float)
+    is_kept = np.dot(now - first, learned) >= KEPT * np.dot(learned, learned)
+    return bool(_correlation(now, last) > RELATED and is_kept and distances[-1] <= 1.05 * min(distances))
 
 
 def last_ancestor(folder: Folder, step: int, at_start: np.ndarray, now: np.ndarray) -> int | None:
@@ -77,10 +89,20 @@ def last_ancestor(folder: Folder, step: int, at_start: np.ndarray, now: np.ndarr
     before = {earlier: sample for earlier, sample in stored.items() if earlier < step}
     if not before:
         return None
-    same = [
-        k for k, sample in stored.items() if any(np.array_equal(sample, x, equal_nan=True) for x in (at_start, now))
-    ]
-    if (same and max(same) >= max(before)) or _has_trained_on(now, step, before):
+    known = [now] if was_replaced(stored[min(stored)], at_start, now) else [at_start, now]
+    same = [k for k, sample in stored.items() if any(np.array_equal(sample, x, equal_nan=True) for x in known)]
+    if same and max(same) >= max(before):
+        return max(before)
+    # One step shows no course, so it can vouch only for a run that has no other.
+    if (len(before) > 1 or len(stored) == 1) and _has_trained_on(now, before):
         return max(before)
     # Any model that is built from the same seed has been through the first step.
     return max(same) if same and max(same) > min(stored) else None
+
+
+def gives_stored_logits(folder: Folder, step: int, split: str, logits: np.ndarray) -> bool:
+    """Whether a model that gives `logits` on the probes is the one of a stored step. Version 1 kept no weights."""
+    stored = codec.read_capture(folder, step, split).logits
+    if stored is None or stored.shape != logits.shape:
+        return False
+    return bool(np.abs(np.asarray(stored) - logits).max() <= 5e-3 * np.abs(logits).max())

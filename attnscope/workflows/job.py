@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from attnscope.data import pictures, sampling
 from attnscope.engine import faithfulness, view_stability
+from attnscope.engine import methods as map_methods
 from attnscope.engine.devices import transfer
 from attnscope.engine.inputs import feed
 from attnscope.engine.inputs.source import LoadedImage, Source
@@ -27,6 +28,30 @@ Shard = tuple[Arrays, dict[str, str]]
 """The arrays of some images, and the files among them that were skipped."""
 ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
 Started = Iterator[tuple[feed.Chunk, Waiting]]
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """What is captured, and how the model is run."""
+
+    methods: Sequence[str] | None = None
+    full_attention: bool = False
+    target: ClassChoice = None
+    faithfulness: bool = False
+    precision: str = "float32"
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        map_methods.normalised(self.methods)
+        if self.batch_size is not None and self.batch_size < 1:
+            raise InputError("The batch size must be at least 1.")
+
+    def engine(self, model: nn.Module, shape: tuple[int, ...]) -> Engine:
+        return Engine(model, shape, self.methods, self.full_attention, self.precision, self.batch_size)
+
+    def job(self, engine: Engine) -> "Job":
+        """Once the engine knows its task."""
+        return Job(engine, self.target, self.faithfulness)
 
 
 @dataclass
@@ -65,6 +90,7 @@ class Job:
         return replace(
             info,
             task_name=engine.task.name,
+            preprocess=info.preprocess if info.reads_files else replace(info.preprocess, size=engine.shape[1:]),  # type: ignore[arg-type]
             outputs=plan.outputs,
             classes=list(engine.task.classes),
             class_order=dict(engine.task.class_order),
@@ -82,7 +108,8 @@ class Job:
 
     def _labels(self, source: Source, images: Sequence[LoadedImage]) -> np.ndarray:
         task, targets = self.engine.task, [image.sample.target for image in images]
-        return task.labels(list(map(source.manifest.target_name, targets)) if task.class_order else targets)
+        name = source.manifest.target_name
+        return task.labels([name(x) if task.class_order and isinstance(x, int) else x for x in targets])
 
     def _explained(self, source: Source, images: dict[int, LoadedImage]) -> Tensor | None:
         """[image]: the class that each one's map explains, or None for the predicted."""
@@ -100,7 +127,7 @@ class Job:
             raise InputError(f"A target must be a class from 0 to {classes - 1}.")
         return given.expand(len(source))[list(images)]
 
-    def _started(self, source: Source, shards: Sequence[range], with_maps: bool) -> Started:
+    def _started(self, source: Source, shards: Sequence[Sequence[int]], with_maps: bool) -> Started:
         engine = self.engine
 
         def start(chunk: feed.Chunk) -> Waiting:
@@ -111,6 +138,13 @@ class Job:
         chunks = feed.chunks(source, shards, engine.shape, engine.device, lambda: engine.batch_size)
         return transfer.one_ahead(((chunk, start(chunk)) for chunk in chunks), engine.device)
 
+    def _target_names(self, source: Source, images: list[LoadedImage], labels: np.ndarray) -> list[str]:
+        """As the user wrote them. A row of several labels or values is put in the task's words."""
+        names = [source.manifest.target_name(image.sample.target) for image in images]
+        if labels.ndim == 1:
+            return names
+        return [self.engine.task.in_words(label) or name for label, name in zip(labels, names, strict=True)]
+
     def _about(self, source: Source, images: list[LoadedImage], has_masks: bool) -> Arrays:
         about = {
             "ids": text_array([image.sample.id for image in images]),
@@ -119,7 +153,7 @@ class Job:
             "files": text_array([image.sample.path for image in images]),
         }
         if source.keeps_pictures:
-            about["groups"] = text_array([source.manifest.target_name(image.sample.target) for image in images])
+            about["groups"] = text_array(self._target_names(source, images, about["labels"]))
             about["signatures"] = np.stack([image.signature for image in images])
             about |= {"masks": np.array([image.mask for image in images])} if has_masks else {}
         return about
@@ -162,16 +196,14 @@ class Job:
         started, has_masks = self._started(source, shards, with_maps=True), any(x.region for x in source.manifest)
         return (self._collect(source, len(shard), started, has_masks) for shard in shards)
 
-    def predict(self, source: Source, split: str, is_sample: bool = False) -> tuple[Predictions, dict[str, str]]:
-        """The model's answer on every image, by a pass that makes no map, and the files that were skipped."""
+    def predict(self, source: Source, split: str, rows: Sequence[int]) -> tuple[Predictions, dict[str, str]]:
+        """The model's answer on some rows, by a pass that makes no map, and the files that were skipped."""
         bare = replace(source, keeps_pictures=False)
-        arrays, skipped = self._collect(
-            bare, len(bare), self._started(bare, [range(len(bare))], with_maps=False), False
-        )
+        arrays, skipped = self._collect(bare, len(rows), self._started(bare, [rows], with_maps=False), False)
         if not arrays:
             raise InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in skipped.items()], 1)}.")
         del arrays["targets"]
-        return Predictions(arrays, split, self.engine.task, is_sample), skipped
+        return Predictions(arrays, split, self.engine.task, len(rows) < len(source)), skipped
 
     def extra_passes(self, images: int, views: int) -> int:
         """How many more images `across_split` will send through the model."""

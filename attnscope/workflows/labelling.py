@@ -1,43 +1,94 @@
 """The task of a model on some images, and which of its outputs each of the user's class names stands for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
-from attnscope.data.class_order import label_orders
+from attnscope import tasks
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.runner import Engine
+from attnscope.errors import InputError
 from attnscope.intervals import is_clearly_lower
+from attnscope.models import class_order
 from attnscope.schema.manifest import Manifest
+from attnscope.schema.run_info import AS_GIVEN, AS_STATED, Choice, SettingSource
 from attnscope.tasks import Task, task_for
+from attnscope.tasks.classification import MultiClass
 
-IMAGES = 64
-
-
-def _learned(engine: Engine, source: Source, usual: Task, other: Task) -> Task:
-    """Of two class orders, `other` only if the model's loss is clearly lower under it."""
-    images = [image for image in source.balanced(IMAGES) if image.sample.target in usual.class_order]
-    if len(images) < 2:
-        return usual
-    logits, targets = engine.logits(torch.stack([x.values for x in images])), [x.sample.target for x in images]
-    losses = (task.per_image(logits, task.labels(targets))["metrics/loss"] for task in (other, usual))
-    return other if is_clearly_lower(*losses) else usual
+FIRST_LOOK, PER_CLASS, MOST_IMAGES = 32, 10, 512
+IN_SORTED_ORDER = Choice(SettingSource.DEFAULT, "in sorted order, as training scripts usually number them")
+BORNE_OUT = Choice(SettingSource.EVIDENCE, "in sorted order, which the model's answers bear out")
+LEARNED = Choice(SettingSource.EVIDENCE, "the order that the model's answers follow")
 
 
-def find_task(engine: Engine, manifest: Manifest, declared: Sequence[str], evidence: Source) -> Task:
-    """`declared` are the model's own names for its classes, and `evidence` the images to try a guess on."""
-    targets = manifest.targets
-    task = task_for(engine.plan.outputs, targets)(engine.plan.outputs)
-    classes = next((list(x) for x in (declared, manifest.classes) if len(x) == task.class_count), [])
+@dataclass(frozen=True)
+class TaskHints:
+    """What is known of the task beforehand."""
+
+    name: str | None = None
+    classes: Sequence[str] = ()
+    """The model's own names for its outputs."""
+    are_classes_given: bool = False
+
+    @classmethod
+    def given(cls, task: str | None, classes: Sequence[str] | str | None) -> "TaskHints":
+        """By the user."""
+        names = classes.split(",") if isinstance(classes, str) else list(map(str, classes or ()))
+        return cls(task and tasks.named(task).name, [name.strip() for name in names], bool(names))
+
+
+def _answers(engine: Engine, task: Task, source: Source, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities and the class names of some images."""
+    images = [x for x in replace(source, keeps_pictures=False).balanced(count) if isinstance(x.sample.target, str)]
+    if not images:
+        return np.zeros((0, task.class_count)), np.array([], str)
+    logits = engine.logits(torch.stack([image.values for image in images]))
+    return task.strength(logits), np.array([image.sample.target for image in images])
+
+
+def _tested_order(engine: Engine, task: Task, names: list[str], source: Source) -> tuple[class_order.Order, Choice]:
+    """For a model that does not name its classes as the images do."""
+    usual, *others = class_order.usual_orders(names, bool(task.classes), task.class_count)
+    can_be_learned = class_order.can_be_learned(names, task.class_count)
+    if not isinstance(task, MultiClass) or not (can_be_learned or others):
+        return usual, IN_SORTED_ORDER
+    chances, seen = _answers(engine, task, source, max(FIRST_LOOK, min(3 * len(names), MOST_IMAGES)))
+    if len(seen) < 2:
+        return usual, IN_SORTED_ORDER
+
+    def losses(order: class_order.Order) -> np.ndarray:
+        return -np.log(chances[np.arange(len(seen)), [order.get(name, 0) for name in seen]].clip(1e-30))
+
+    if others and is_clearly_lower(losses(others[0]), losses(usual)):
+        usual = others[0]
+    if class_order.best_order(chances, seen).items() <= usual.items():
+        return usual, BORNE_OUT
+    if can_be_learned:
+        more = min(max(PER_CLASS * len(names), 2 * FIRST_LOOK), MOST_IMAGES)
+        if learned := class_order.learned_order(*_answers(engine, task, source, more), usual):
+            return learned, LEARNED
+    return usual, IN_SORTED_ORDER
+
+
+def find_task(engine: Engine, manifest: Manifest, hints: TaskHints, evidence: Source) -> tuple[Task, Choice | None]:
+    """The task, and where its class order came from if the targets are names. `evidence` is for trying a guess."""
+    targets = list(dict.fromkeys(manifest.targets))
+    task = task_for(engine.plan.outputs, targets, hints.name)(engine.plan.outputs)
+    if hints.are_classes_given and not len(set(hints.classes)) == len(hints.classes) == task.class_count:
+        raise InputError(f"--classes needs {task.class_count} different names, one for each of the model's classes.")
+    classes = next((list(x) for x in (hints.classes, manifest.classes) if len(x) == task.class_count), [])
+    task = replace(task, classes=classes)
     if engine.plan.logits is None:
-        return replace(task, classes=classes)
-    names = [target for target in targets if isinstance(target, str)]
-    if (
-        not names and list(declared) == classes
-    ):  # A data set's numbers may stand for the model's classes in another order.
-        names = [name for name in manifest.classes if name in classes]
-    task, *others = (replace(task, class_order=order) for order in label_orders(names, classes, task.class_count))
-    task = _learned(engine, evidence, task, *others) if others else task
-    in_order = sorted(task.class_order, key=task.class_order.__getitem__)
-    return replace(task, classes=classes or (in_order if len(in_order) == task.class_count else []))
+        return task, None
+    names = task.names_in(targets)
+    # A data set's numbers may stand for the model's own classes in another order.
+    named = names or (list(manifest.classes) if isinstance(task, MultiClass) and list(hints.classes) == classes else [])
+    if order := class_order.declared_order(named, classes, task.class_count):
+        return replace(task, class_order=order), AS_GIVEN if hints.are_classes_given else AS_STATED
+    if not names:
+        return task, None
+    order, choice = _tested_order(engine, task, names, evidence)
+    in_order = sorted(order, key=order.__getitem__) if len(order) == task.class_count else []
+    return replace(task, class_order=order, classes=classes or in_order), choice if order else None

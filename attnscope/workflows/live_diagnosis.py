@@ -25,7 +25,7 @@ class LiveDiagnosis:
     def update(self, entries: Mapping[int, StepEntry], step: RecordedStep) -> None:
         evidence = Evidence(curves(entries), step.captures, like_for_like(step.predictions))
         self.diagnosis = found = assess(evidence)
-        losses = np.nan_to_num(evidence.curve("loss"), nan=np.inf)
+        losses = np.nan_to_num(evidence.steady_losses(), nan=np.inf)
         is_stale = len(losses) - 1 - losses.argmin() >= PATIENCE
         self.should_stop = found.verdict == "diverged" or (found.verdict == "overfitting" and bool(is_stale))
         for finding in found.findings:

@@ -1,4 +1,4 @@
-"""The fixed images whose maps are followed through training."""
+"""The fixed images whose maps are followed through training, and those that are only scored."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,15 +9,25 @@ import torch
 
 from attnscope.data import pictures, sampling, similarity
 from attnscope.engine.inputs import feed
-from attnscope.engine.inputs.opening import DatasetReader
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.errors import InputError, some
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.run_info import InputStatistics
+from attnscope.tasks.classification import class_number
 
 UNLABELLED_SCAN = 4
 """Where a data set does not list its labels, this many times the probes are read to balance them."""
-RANDOMNESS_CHECKS = 8
+MOST_CLASSES = 5000
+"""Targets of more kinds than this are values."""
+
+
+def strata(manifest: Manifest) -> list[str]:
+    """[image]: its class, where each image has one. Other targets are sampled at random."""
+    distinct = set(manifest.targets) - {None}
+    are_classes = len(distinct) <= MOST_CLASSES and all(
+        isinstance(x, str | int) or class_number(x) >= 0 for x in distinct
+    )
+    return manifest.target_names if are_classes else [""] * len(manifest)
 
 
 @dataclass(frozen=True)
@@ -39,28 +49,11 @@ class FollowedSplit:
         values = torch.stack([self.probes.load(row).values for row in rows])
         return InputStatistics(*(float(measure(values)) for measure in (torch.min, torch.max, torch.mean, torch.std)))
 
-
-def _is_random(source: Source) -> bool:
-    rows = range(0, len(source), max(len(source) // RANDOMNESS_CHECKS, 1))
-    pairs = [] if source.is_thread_safe else [(source.attempt(row), source.attempt(row)) for row in rows]
-    return any(
-        isinstance(a, LoadedImage) and isinstance(b, LoadedImage) and not torch.equal(a.values, b.values)
-        for a, b in pairs
-    )
-
-
-def unaugmented(source: Source, held_out: Source | None) -> Source:
-    """A data set read with the held-out images' transform where it has a random one, or else with its own, less the
-    random steps."""
-    if not isinstance(source.read, DatasetReader):
-        return source
-    reader = replace(source.read, unaugmented=True)
-    if held_out and held_out is not source and isinstance(held_out.read, DatasetReader):
-        (_, ours), (_, theirs) = reader.watch(0), replace(held_out.read, unaugmented=True).watch(0)
-        kinds = [[type(pipeline).__module__.split(".")[0] for pipeline in x.pipelines] for x in (ours, theirs)]
-        if ours.was_augmenting and kinds[0] == kinds[1] and len(kinds[0]) == 1:
-            reader = replace(reader, stand_in=theirs.pipelines[0])
-    return replace(source, read=reader)
+    def scored_rows(self, most: int | None) -> list[int]:
+        """All rows, or `most` of them from each class in turn."""
+        if most is None or len(self.whole) <= most:
+            return list(range(len(self.whole)))
+        return sampling.balanced(strata(self.whole.manifest) if self.class_counts else [""] * len(self.whole), most)
 
 
 def _load(source: Source, rows: list[int]) -> tuple[list[LoadedImage], dict[str, str]]:
@@ -72,29 +65,35 @@ def _load(source: Source, rows: list[int]) -> tuple[list[LoadedImage], dict[str,
     return images, skipped
 
 
-def follow(source: Source, count: int) -> FollowedSplit:
+def follow(source: Source, count: int, is_augmented: bool = False) -> FollowedSplit:
     """Choose up to `count` probes, from each class in turn, and load them."""
-    manifest = source.manifest
-    names = manifest.target_names
-    images, skipped = _load(source, sampling.balanced(names, count)) if any(names) else ([], {})
-    is_listed = bool(images) and all(manifest.target_name(x.sample.target) == names[x.position] for x in images)
+    manifest, names = source.manifest, strata(source.manifest)
+    has_targets = any(target is not None for target in manifest.targets)
+    images, skipped = _load(source, sampling.balanced(names, count)) if has_targets else ([], {})
+    listed = manifest.target_names
+    is_listed = has_targets and all(manifest.target_name(x.sample.target) == listed[x.position] for x in images)
     if not is_listed:
         images, skipped = _load(source, sampling.balanced([""] * len(source), UNLABELLED_SCAN * count))
-    images = [images[n] for n in sampling.balanced([manifest.target_name(x.sample.target) for x in images], count)]
+        read = replace(manifest, samples=[image.sample for image in images])
+        images = [images[n] for n in sampling.balanced(strata(read), count)]
+    if has_targets and not is_listed:  # The data set changes its targets as it reads them.
+        source = replace(
+            source, manifest=replace(manifest, samples=[replace(x, target=None) for x in manifest], classes=())
+        )
     images = [
         x._replace(values=x.values.to("cpu", copy=True).float(), picture=pictures.jpeg(x.picture)) for x in images
     ]
     neighbours = similarity.neighbours(np.stack([image.signature for image in images]))
-    probes = replace(Source.in_memory(images, manifest), neighbours=neighbours)
+    probes = replace(Source.in_memory(images, source.manifest), neighbours=neighbours)
     counts = dict(Counter(filter(None, names))) if is_listed else {}
-    return FollowedSplit(source, probes, counts, dict(manifest.skipped) | skipped, _is_random(source))
+    return FollowedSplit(source, probes, counts, dict(manifest.skipped) | skipped, is_augmented)
 
 
 def check_classes(train: Mapping[str, int], held_out: Mapping[str, int], declared: list[str]) -> None:
     """Name what would make accuracy, or the gap between the splits, meaningless."""
-    if len(train.keys() - {"", "-1"}) == 1:
+    if len(train.keys() - {"", "-1", "-100"}) == 1:
         raise InputError(f"The training images are all of one class, '{next(iter(train))}'. It takes two to classify.")
     if train and (empty := [name for name in declared if name not in train]):
         raise InputError(f"The class {some(empty)} has no training images. Fill or remove it.")
-    if train and (extra := sorted(held_out.keys() - train.keys() - {"", "-1"})):
+    if train and (extra := sorted(held_out.keys() - train.keys() - {"", "-1", "-100"})):
         raise InputError(f"The classes differ between the splits: only the held-out images have {some(extra)}.")

@@ -3,23 +3,26 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import nn
 
 from attnscope import random_state
+from attnscope.data import ids
 from attnscope.engine import guard
-from attnscope.engine import methods as map_methods
 from attnscope.engine.devices import ranks
-from attnscope.engine.inputs.opening import open_source
-from attnscope.errors import InputError, first_line, some
-from attnscope.models.loaded import Request, describe
+from attnscope.engine.inputs import generators
+from attnscope.errors import InputError, first_line
+from attnscope.models.loaded import Loaded, Request
+from attnscope.models.published import describe
 from attnscope.progress import console
 from attnscope.schema.findings import Diagnosis
 from attnscope.schema.preprocess import Preprocess
@@ -28,29 +31,15 @@ from attnscope.schema.train_config import PROBES
 from attnscope.store.folder import default_place
 from attnscope.store.log import Ending
 from attnscope.store.writer import Writer
-from attnscope.workflows import identity, tracker
-from attnscope.workflows.probes import FollowedSplit, check_classes, follow, unaugmented
+from attnscope.workflows import identity, recorder_inputs, snapshots, tracker
+from attnscope.workflows.final_scores import FinalScores
+from attnscope.workflows.job import JobOptions
+from attnscope.workflows.labelling import TaskHints
+from attnscope.workflows.probes import FollowedSplit
 
-
-def _followed(given: dict[str, Any], masks: Any, preprocess: Preprocess, probes: int) -> dict[str, FollowedSplit]:
-    sources = {split: open_source(images, masks) for split, images in given.items() if images is not None}
-    splits = {}
-    for split, source in sources.items():
-        read = replace(preprocess, levels=preprocess.levels or source.levels())
-        splits[split] = follow(unaugmented(source, sources.get("val")).using(read), probes)
-    return splits
-
-
-def _check_splits(train: FollowedSplit, val: FollowedSplit | None) -> None:
-    check_classes(train.class_counts, val.class_counts if val else {}, [])
-    if val is None:
-        return
-    ours, theirs = train.whole.manifest.classes, val.whole.manifest.classes
-    if ours and theirs and ours != theirs:
-        odd = sorted(set(ours) ^ set(theirs))
-        raise InputError(f"The classes differ between the splits ({some(odd)}), so their numbers do too.")
-    if len(shapes := {split.probes.load(0).values.shape for split in (train, val)}) > 1:
-        raise InputError(f"Training and held-out images differ in shape: {[list(shape) for shape in shapes]}.")
+VERSION_1_STEPS = 3
+"""A run of version 1 is carried on by the model of one of its last steps."""
+_open_recorders: "WeakValueDictionary[Path, Recorder]" = WeakValueDictionary()
 
 
 def _identity(model: nn.Module, splits: dict[str, FollowedSplit]) -> RunIdentity:
@@ -58,6 +47,10 @@ def _identity(model: nn.Module, splits: dict[str, FollowedSplit]) -> RunIdentity
     probes = tracker.joined({name: split.probes.manifest for name, split in splits.items()})
     settings = {
         "image counts": {name: len(split.whole) for name, split in splits.items()},
+        "pixels": ids.of_pixels(
+            np.stack([x.probes.load(n).signature for x in splits.values() for n in range(len(x.probes))])
+        ),
+        "masks": ids.of_regions(probes),
         "input shape": list(next(iter(splits.values())).probes.load(0).values.shape),
     }
     return RunIdentity(identity.of_architecture(model), probes.digest(), settings)
@@ -78,15 +71,18 @@ class Recorder:
         methods: More maps than the model's default one, such as "gradcam".
         preprocess: How folders are read. By default with the model's published settings.
         masks: A folder of masks, for images that are given as folders.
+        task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
+        classes: The names of the model's outputs, in order.
         log: A TensorBoard `SummaryWriter`, or a function of the scalars and the step.
-        planned: The step that training will end at, which tells the forecast how early it is.
+        planned: The step that training will end at, which tells the forecast how early it is. That step is scored on
+            all the images.
         quiet: Print no findings.
     """
 
     @random_state.preserved()
     def __init__(
         self,
-        model: nn.Module,
+        model: nn.Module | Loaded,
         out: str | os.PathLike[str] | None = None,
         train: Any = None,
         val: Any = None,
@@ -95,6 +91,8 @@ class Recorder:
         methods: Sequence[str] | None = None,
         preprocess: Preprocess | None = None,
         masks: str | os.PathLike[str] | None = None,
+        task: str | None = None,
+        classes: Sequence[str] | None = None,
         log: Any = None,
         planned: int | None = None,
         quiet: bool = False,
@@ -108,26 +106,45 @@ class Recorder:
             raise InputError("A Recorder needs images: pass train= and val=.")
         if probes < 1:
             raise InputError("A Recorder needs at least one probe.")
-        names = map_methods.normalised(methods)
+        options, hints = JobOptions(methods), TaskHints.given(task, classes)
         self._log: Callable[[dict[str, float], int], object] | None = log
         if hasattr(log, "add_scalar"):
             self._log = lambda scalars, step: [log.add_scalar(name, x, step) for name, x in scalars.items()]
         loaded = describe(model, Request(preprocess=preprocess))
-        with guard.own_randomness():
-            splits = _followed({"val": val, "train": train}, masks, loaded.preprocess, probes)
+        self.model = loaded.model
+        self._preserving = partial(generators.preserved, train, val)
+        with guard.own_randomness(), self._preserving():
+            splits = recorder_inputs.followed({"val": val, "train": train}, masks, loaded, probes)
+            reads_files = any(split.whole.needs_preprocessing for split in splits.values())
         if "train" in splits:
-            _check_splits(splits["train"], splits.get("val"))
-        info = tracker.described(loaded.info(), splits)
+            recorder_inputs.check(loaded.model, splits["train"], splits.get("val"), hints.name)
+        is_guess = preprocess is None and reads_files and not loaded.processor
         info = replace(
-            info, planned=None if planned is None else int(planned), identity=_identity(loaded.model, splits)
+            tracker.described(loaded.info(), splits),
+            reads_files=reads_files,
+            is_input_confirmed=not is_guess,
+            planned=None if planned is None else int(planned),
+            identity=_identity(loaded.model, splits),
         )
         manifest = tracker.joined({name: split.manifest() for name, split in splits.items()})
+        info = info.of_images(replace(manifest, name=next(iter(splits.values())).whole.manifest.name))
         self.path = Path(out).expanduser() if out is not None else default_place(info.model)
-        self._weights_at_start: np.ndarray | None = identity.weight_sample(loaded.model)
+        self._first_weights = identity.weight_sample(loaded.model)
+        """From when the Recorder was made, and after that from its first step."""
+        self._last_weights: np.ndarray | None = None
+        if earlier := _open_recorders.get(self.path.resolve()):  # as when a notebook's cell is run again
+            earlier.close(finished=False)
         writer = Writer(self.path, info, manifest, accepts_version_1=True)
-        self._tracker = tracker.Tracker(loaded.model, writer, splits, names, quiet)
+        hints = replace(hints, classes=hints.classes or loaded.classes)
+        self._tracker = tracker.Tracker(loaded.model, writer, splits, options, hints, quiet)
+        self._final = FinalScores(self._tracker)
+        stored = writer.folder.steps() if writer.is_version_1 else []
+        self._continues_version_1 = any(map(self._tracker.is_model_of, stored[: -VERSION_1_STEPS - 1 : -1]))
+        if self._continues_version_1:
+            writer.adopt()
+        _open_recorders[self.path.resolve()] = self
         self._is_open, self._started = True, time.monotonic()
-        if not quiet and preprocess is None and any(isinstance(x, str | os.PathLike) for x in (train, val)):
+        if is_guess and not quiet:
             read = loaded.preprocess
             console.print(
                 f"attnscope: reading the folders at {read.size} with mean {read.mean} and std {read.std} "
@@ -144,7 +161,6 @@ class Recorder:
         """True once the run has diverged, or overfits and has stopped improving. On the first process only."""
         return self._tracker is not None and self._tracker.live.should_stop
 
-    @random_state.preserved()
     def record(self, step: int, **scalars: Any) -> dict[str, float]:
         """Record the model as it is now, and return every scalar of the step. The step is on disk by then.
 
@@ -152,10 +168,17 @@ class Recorder:
             step: A whole number, such as the epoch.
             scalars: Any numbers of your own to keep with it, such as `lr=0.001`.
         """
+        return self.record_weights(None, step, scalars)
+
+    @random_state.preserved()
+    def record_weights(
+        self, weights: snapshots.Snapshot | None, step: int, scalars: dict[str, Any]
+    ) -> dict[str, float]:
+        """`record`, for a callback that took a snapshot of the `weights` when its trainer evaluated them."""
         if not self._is_open or self._tracker is None:
             return {}
         try:
-            logged = self._record(self._tracker, step, scalars)
+            logged = self._record(self._tracker, weights, step, scalars)
             if self._log:
                 self._log({name: value for name, value in logged.items() if np.isfinite(value)}, step)
         except Exception as error:
@@ -168,20 +191,28 @@ class Recorder:
         with suppress(OSError):  # The log may be on the very disk that is full. The failure is still in `failures`.
             console.print(f"attnscope: {failure}", style="bold red")
 
+    def _first_outdated(self, tracking: tracker.Tracker, step: int) -> int | None:
+        """The first stored step that is not in the past of this model at `step`. None if none of them is."""
+        now = identity.weight_sample(tracking.model)
+        first, last = self._first_weights, self._last_weights
+        self._first_weights, self._last_weights = first if last is not None else now, now
+        if last is not None:
+            is_new = last is not first and identity.was_replaced(first, last, now)
+            self._first_weights = now if is_new else first
+            return None if is_new else step
+        if self._continues_version_1:
+            return step
+        ancestor = identity.last_ancestor(tracking.writer.folder, step, first, now)
+        return None if ancestor is None else ancestor + 1
+
     def _make_room(self, tracking: tracker.Tracker, step: int) -> None:
-        """Set aside the stored steps that are not the past of this model at `step`."""
-        writer = tracking.writer
-        first: int | None = step
-        if self._weights_at_start is not None:
-            now = identity.weight_sample(tracking.model)
-            ancestor = identity.last_ancestor(writer.folder, step, self._weights_at_start, now)
-            first = None if ancestor is None else ancestor + 1
-        if place := writer.set_aside(first):
+        if place := tracking.writer.set_aside(first := self._first_outdated(tracking, step)):
             what = "an earlier run, which this model does not continue" if first is None else "later steps than this"
             console.print(f"attnscope: at step {step}, {self.path} held {what}. You can open that as {place}.")
-        self._weights_at_start = None
 
-    def _record(self, tracking: tracker.Tracker, step: int, scalars: dict[str, Any]) -> dict[str, float]:
+    def _record(
+        self, tracking: tracker.Tracker, weights: snapshots.Snapshot | None, step: int, scalars: dict[str, Any]
+    ) -> dict[str, float]:
         if step != int(step):
             raise InputError("a step must be a whole number")
         numbers = {}
@@ -190,17 +221,31 @@ class Recorder:
                 numbers[name] = float(value.detach() if isinstance(value, torch.Tensor) else value)
             except (TypeError, ValueError, RuntimeError):
                 self._report(f"'{name}' is not one number, and is left out of step {step}.")
-        with tracking.job() as job:
+        is_last = step == tracking.info.planned
+        limits = tracking.final_limits if is_last else {}
+        more = sum(len(tracking.splits[split].whole) for split in limits)
+        with self._preserving() if is_last else nullcontext(), tracking.job(more, weights) as job:
             self._make_room(tracking, int(step))
-            return tracking.record(job, int(step), numbers)
+            recorded = tracking.record(job, int(step), numbers, tracking.predict(job, limits))
+            self._final.note(recorded)
+        return recorded.scalars
 
     @random_state.preserved()
     def close(self, finished: bool = True) -> None:
-        """Release the run, and mark it as `finished` or as stopped. Leaving the `with` block does this."""
+        """Release the run. If it is `finished`, its last and best steps are first scored on all the images.
+
+        Leaving the `with` block does this.
+        """
         if not self._is_open or self._tracker is None:
             return
         self._is_open = False
-        has_recorded = self._weights_at_start is None
+        has_recorded = self._last_weights is not None
+        try:
+            if finished:
+                with self._preserving():
+                    self._final.finish()
+        except Exception as error:
+            self._report(f"scoring all the images FAILED, so the verdict rests on the probes: {first_line(error)}")
         try:
             self._tracker.writer.close(Ending(time.monotonic() - self._started) if finished and has_recorded else None)
         except Exception as error:

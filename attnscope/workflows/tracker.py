@@ -1,6 +1,6 @@
-"""Following a model through training, for the Recorder and for `train`. Every failure is raised."""
+"""Following a model through steps, for the Recorder, `train` and a folder of checkpoints. Every failure is raised."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +9,20 @@ import torch
 from torch import nn
 
 from attnscope.engine import guard
-from attnscope.engine.runner import Engine
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store.writer import Writer
-from attnscope.workflows import labelling
-from attnscope.workflows.job import Job
+from attnscope.tasks import Task
+from attnscope.workflows import identity, labelling, snapshots
+from attnscope.workflows.job import Job, JobOptions
 from attnscope.workflows.live_diagnosis import LiveDiagnosis
 from attnscope.workflows.probes import FollowedSplit
-from attnscope.workflows.step import Destination, record_step
+from attnscope.workflows.step import Destination, RecordedStep, record_step
 
 VIEW_PROBES = 12
+MOST_TRAINING_IMAGES = 10_000
+"""Past this, the training score rests on a sample."""
 
 
 def described(info: RunInfo, splits: Mapping[str, FollowedSplit]) -> RunInfo:
@@ -43,16 +45,20 @@ def joined(manifests: Mapping[str, Manifest]) -> Manifest:
 
 
 class Tracker:
-    """`splits` has the held-out images first."""
+    """`splits` has the held-out images first. The task is worked out at each step, unless `hints` is a task itself."""
 
     def __init__(
-        self, model: nn.Module, writer: Writer, splits: Mapping[str, FollowedSplit], methods: Sequence[str], quiet: bool
+        self,
+        model: nn.Module,
+        writer: Writer,
+        splits: Mapping[str, FollowedSplit],
+        options: JobOptions,
+        hints: labelling.TaskHints | Task,
+        quiet: bool,
     ) -> None:
-        self.model, self.writer, self.splits, self._methods = model, writer, splits, methods
-        self.live = LiveDiagnosis(quiet)
-        distinct = {
-            sample.target: sample for x in splits.values() for sample in (*x.whole.manifest, *x.probes.manifest)
-        }
+        self.model, self.writer, self.splits, self._options, self._hints = model, writer, splits, options, hints
+        self.info, self.live = writer.info, LiveDiagnosis(quiet)
+        distinct = {one.target: one for x in splits.values() for one in (*x.whole.manifest, *x.probes.manifest)}
         self._targets = replace(next(iter(splits.values())).whole.manifest, samples=list(distinct.values()))
 
     @property
@@ -60,25 +66,60 @@ class Tracker:
         return self.writer.folder.path
 
     @contextmanager
-    def job(self, more_images: int = 0) -> Iterator[Job]:
-        """The model as it is now, ready for the probes and for `more_images`."""
+    def job(self, more_images: int = 0, weights: snapshots.Snapshot | None = None) -> Iterator[Job]:
+        """The model as it is now, or with other `weights`, ready for the probes and for `more_images`."""
         probes = [split.probes for split in self.splits.values()]
-        first, last = probes[0], probes[-1]
-        ends = torch.stack([first.load(0).values, first.load(len(first) - 1).values])
+        ends = torch.stack([probes[0].load(0).values, probes[0].load(len(probes[0]) - 1).values])
         with guard.borrowed(self.model):
-            engine = Engine(self.model, tuple(ends.shape[1:]), self._methods)
+            if weights is not None:
+                snapshots.put_in_place(self.model, weights)
+            engine = self._options.engine(self.model, tuple(ends.shape[1:]))
+            if isinstance(self._hints, Task):
+                engine.task = self._hints
+            else:
+                engine.task, choice = labelling.find_task(engine, self._targets, self._hints, probes[-1])
+                self.info = self.info.choosing("classes", choice)
             engine.speed_up(ends, more_images + sum(map(len, probes)))
-            engine.task = labelling.find_task(engine, self._targets, self.writer.info.classes, last)
-            yield Job(engine)
+            yield self._options.job(engine)
+
+    def is_model_of(self, step: int) -> bool:
+        """Whether the model answers on the probes as that of a stored step did."""
+        split, followed = next(iter(self.splits.items()))
+        with self.job() as job:
+            if job.engine.plan.logits is None:
+                return False
+            logits = job.engine.logits(
+                torch.stack([followed.probes.load(n).values for n in range(len(followed.probes))])
+            )
+        return identity.gives_stored_logits(self.writer.folder, step, split, logits)
+
+    def predict(
+        self, job: Job, limits: Mapping[str, int | None], even_if_probed: bool = False
+    ) -> dict[str, Predictions]:
+        """On all the images of some splits, or as many as their limit. By default not where the probes are all."""
+        found = {}
+        for name, most in limits.items():
+            split = self.splits[name]
+            rows = split.scored_rows(most)
+            if job.engine.plan.logits is not None and (even_if_probed or len(rows) > len(split.probes)):
+                found[name], skipped = job.predict(split.whole, name, rows)
+                self.info = replace(self.info, skipped=self.info.skipped | skipped)
+        return found
+
+    @property
+    def final_limits(self) -> dict[str, int | None]:
+        """What the verdict that a run ends with rests on."""
+        return {name: MOST_TRAINING_IMAGES if name == "train" else None for name in self.splits}
 
     def record(
         self, job: Job, step: int, scalars: Mapping[str, float], predictions: Mapping[str, Predictions] | None = None
-    ) -> dict[str, float]:
-        """Write a step after all that the run has, diagnose it, and return its scalars."""
+    ) -> RecordedStep:
+        """Write a step after all that the run has, and diagnose it."""
         probes = {name: split.probes for name, split in self.splits.items()}
         views = {next(iter(probes)): VIEW_PROBES}
-        to = Destination(self.path, self.writer)
-        recorded = record_step(to, step, job, self.writer.info, probes, views, predictions, scalars)
+        recorded = record_step(
+            Destination(self.path, self.writer), step, job, self.info, probes, views, predictions, scalars
+        )
         assert recorded is not None
         self.live.update(self.writer.entries, recorded)
-        return recorded.scalars
+        return recorded

@@ -13,6 +13,11 @@ from attnscope.schema.image_table import Arrays
 T = TypeVar("T")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Apple's MPS has no exception of its own for this."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "MPS backend out of memory" in str(error)
+
+
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)

@@ -1,5 +1,6 @@
 """What a data set tells of its images without being read."""
 
+import copy
 from collections.abc import Sequence, Sized
 from dataclasses import replace
 from typing import Any
@@ -49,6 +50,23 @@ def _of_wrapper(dataset: Any) -> Manifest | None:
         return None
     stated = describe(inner[0])
     return replace(stated, samples=[Sample(target=sample.target) for sample in stated])
+
+
+def private_copy(dataset: Any) -> Any:
+    """A shallow copy with lists and dicts of its own, so that reading changes no counter or cache of the user's."""
+    if (
+        not isinstance(dataset, Dataset)
+        or isinstance(dataset, list | dict)
+        or hasattr(dataset, "__del__")
+        or not hasattr(dataset, "__dict__")
+    ):
+        return dataset
+    own = object.__new__(type(dataset))
+    for name, value in vars(dataset).items():
+        if type(value) is list and value and isinstance(value[0], Dataset):
+            value = list(map(private_copy, value))
+        vars(own)[name] = copy.copy(value) if isinstance(value, list | dict | set) else private_copy(value)
+    return own
 
 
 def describe(dataset: Any) -> Manifest:

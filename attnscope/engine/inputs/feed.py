@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -113,8 +112,11 @@ def _chunk(source: Source, attempts: Attempts, images: Tensor, device: torch.dev
         completed = _completed(items, moved, source, pool)
         return Chunk(items, moved, lambda: attempts | completed())
 
-    with suppress(torch.OutOfMemoryError):
+    try:
         return on(device)
+    except RuntimeError as error:
+        if not transfer.is_out_of_memory(error):
+            raise
     return on(torch.device("cpu"))  # The engine then takes them over in pieces.
 
 
@@ -161,7 +163,7 @@ def chunks(
     size: Callable[[], int] = lambda: 1,
 ) -> Iterator[Chunk]:
     """Each group of positions in turn, about `size()` at a time. Files are decoded in parallel."""
-    is_many = source.is_files and sum(map(len, groups)) >= WORKERS_FROM_FILES
+    is_many = (source.is_files or source.suits_workers) and sum(map(len, groups)) >= WORKERS_FROM_FILES
     image_bytes = 4 * math.prod(shape)
     least, per_worker = (min(count, max(CHUNK_BYTES // image_bytes, 1)) for count in (CHUNK, FILES_PER_WORKER))
     settings = workers.loader_settings(device, per_worker * image_bytes) if is_many else {}

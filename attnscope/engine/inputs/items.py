@@ -1,11 +1,12 @@
 """Telling the image from the target in whatever a data set yields."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from attnscope.errors import InputError
 from attnscope.tasks import Target
 
 IMAGE_KEYS = ("pixel_values", "image", "img", "x", "images", "input", "inputs")
@@ -36,5 +37,17 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
         image, label = (next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, TARGET_KEYS))
         return image, label
     if isinstance(item, tuple | list):
-        return image_and_label(item[0])[0], item[1] if len(item) > 1 else image_and_label(item[0])[1]
+        image, label = image_and_label(item[0]) if isinstance(item[0], Mapping) else (item[0], None)
+        return image, item[1] if len(item) > 1 else label
+    if hasattr(item, "__dict__") and any(key in vars(item) for key in IMAGE_KEYS) and not hasattr(item, "shape"):
+        return image_and_label(vars(item))
     return item, None
+
+
+def unbatched(batch: Any) -> Iterator[tuple[Any, Any]]:
+    """Each image of a batch, with its label."""
+    images, labels = image_and_label(batch)
+    if not hasattr(images, "__len__") or getattr(images, "ndim", 4) != 4:
+        raise InputError("its loader makes no batch of [image, channel, y, x] from it")
+    has_rows = hasattr(labels, "__len__") and not isinstance(labels, Mapping | str) and len(labels) == len(images)
+    return zip(images, labels if has_rows else [None] * len(images), strict=True)

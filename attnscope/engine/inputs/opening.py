@@ -1,82 +1,108 @@
 """From anything that the user may pass as images to a `Source`."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, Subset
+from torch.utils.data import IterableDataset, Subset, default_collate
 
 from attnscope.data import listing
-from attnscope.engine.inputs import datasets, transforms
-from attnscope.engine.inputs.items import as_target, image_and_label
-from attnscope.engine.inputs.source import RawImage, Source
+from attnscope.engine.inputs import datasets, loaders
+from attnscope.engine.inputs.items import image_and_label
+from attnscope.engine.inputs.readers import DatasetReader, StreamReader
+from attnscope.engine.inputs.source import Source
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
 
 MAX_STREAMED = 20_000
-"""A data set that cannot be indexed has to be held in memory."""
+"""A data set that cannot be indexed may never end."""
 
 
 @dataclass(frozen=True)
-class DatasetReader:
-    """Reads a data set's images, with or without its augmentation."""
+class WithBatchHook:
+    """Loaders whose batches pass through `hook` before the model gets them."""
 
-    dataset: Any
-    manifest: Manifest
-    unaugmented: bool = False
-    stand_in: Any = None
-    """The pipeline to use in place of one that augments."""
-
-    def watch(self, row: int) -> tuple[Any, transforms.Watch]:
-        with transforms.watching(self.unaugmented, self.stand_in) as watch:
-            return self.dataset[row], watch
-
-    def __call__(self, row: int) -> RawImage:
-        item, watch = self.watch(row)
-        image, label = image_and_label(item)
-        return RawImage(image, as_target(label), "" if self.manifest.samples[row].path else watch.image_id())
+    loaders: Any
+    hook: Callable[[Any], Any]
 
 
-def _indexable(images: Any) -> Any:
-    """Something that can be indexed, from a loader, an iterable or a data set."""
-    if isinstance(images, DataLoader) and not isinstance(images.dataset, IterableDataset):
-        chosen = getattr(images.sampler, "indices", None)  # a split that is made by SubsetRandomSampler
-        return images.dataset if chosen is None else Subset(images.dataset, chosen)
-    images = images.dataset if isinstance(images, DataLoader) else images
-    if hasattr(images, "__getitem__") and hasattr(images, "__len__") and not isinstance(images, IterableDataset):
-        return images
-    if not hasattr(images, "__iter__"):
-        raise InputError(f"A {type(images).__name__} is not a tensor, a list of images, a Dataset or a path.")
-    held = list(islice(images, MAX_STREAMED + 1))
-    if len(held) > MAX_STREAMED:
-        raise InputError(f"An iterable may yield at most {MAX_STREAMED:,} images. Pass an indexable Dataset.")
-    return held
+def _is_indexable(dataset: Any) -> bool:
+    return hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__") and not _is_stream(dataset)
 
 
-def open_source(images: Any, masks: str | os.PathLike[str] | None = None) -> Source:
-    if isinstance(images, Source):
-        return images
-    if isinstance(images, str | os.PathLike):
-        return Source.of_files(listing.find(images, masks))
-    if masks is not None:
-        raise InputError("Masks are matched by file name, so the images must be given as a path.")
-    if isinstance(images, Image.Image) or (isinstance(images, Tensor | np.ndarray) and images.ndim == 3):
-        images = [images]
-    dataset = images if isinstance(images, Manifest) else _indexable(images)
-    if not len(dataset):
-        raise InputError("There are no images.")
-    if isinstance(dataset, Manifest):
-        return Source.of_files(dataset)
-    if isinstance(dataset, list | tuple) and isinstance(dataset[0], str | os.PathLike):
+def _is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, IterableDataset)
+
+
+def _too_long() -> InputError:
+    return InputError(f"An iterable may yield at most {MAX_STREAMED:,} images. Pass an indexable Dataset.")
+
+
+def _of_stream(stream: Any, collate: loaders.Collate | None, may_cut: bool) -> Source:
+    if not hasattr(stream, "__iter__"):
+        raise InputError(f"A {type(stream).__name__} is not a tensor, a list of images, a Dataset or a path.")
+    if hasattr(stream, "__next__") and not _is_stream(stream):  # It can be gone through only once.
+        if len(held := list(islice(stream, MAX_STREAMED + 1))) > MAX_STREAMED:
+            raise _too_long()
+        return _of_dataset(held, collate)
+    reader = StreamReader(datasets.private_copy(stream), collate)
+    manifest = reader.scan(MAX_STREAMED + 1)
+    if len(manifest) > MAX_STREAMED:
+        if not may_cut:
+            raise _too_long()
+        skipped = {f"image {MAX_STREAMED:,} and all after it": "only so many are read from an iterable"}
+        manifest = replace(manifest.take(range(MAX_STREAMED)), skipped=skipped)
+    return Source(manifest, reader, is_thread_safe=False, is_sequential=True)
+
+
+def _of_dataset(dataset: Any, collate: loaders.Collate | None = None) -> Source:
+    if isinstance(dataset, list | tuple) and dataset and isinstance(dataset[0], str | os.PathLike) and not collate:
         return Source.of_files(Manifest([Sample(os.fspath(path)) for path in dataset]))
     if isinstance(dataset, Tensor):
         tensor = dataset.detach().as_subclass(Tensor)
         return Source(Manifest([Sample()] * len(tensor)), tensor.__getitem__, tensor=tensor)
     manifest = datasets.describe(dataset)
-    if type(dataset) in (list, tuple, np.ndarray):
+    if type(dataset) in (list, tuple, np.ndarray) and not collate:
         return Source(manifest, lambda row: image_and_label(dataset[row])[0])
-    return Source(manifest, DatasetReader(dataset, manifest), is_thread_safe=False)
+    reader = DatasetReader(datasets.private_copy(dataset), collate, has_files=all(sample.path for sample in manifest))
+    return Source(manifest, reader, is_thread_safe=False)
+
+
+def _of_loader(given: Any, hook: Callable[[Any], Any] | None, may_cut: bool) -> Source:
+    loader, own = loaders.unwrap(given)
+    collate = (lambda items: hook((own or default_collate)(items))) if hook else own
+    if _is_stream(loader.dataset):
+        return _of_stream(loader.dataset, collate, may_cut)
+    rows = loaders.sampled_rows(loader)
+    is_whole = rows == list(range(len(loader.dataset)))  # type: ignore[arg-type]
+    source = _of_dataset(loader.dataset if is_whole else Subset(loader.dataset, rows), collate)
+    return replace(source, suits_workers=loader.num_workers > 0 and hook is None and given is loader)
+
+
+def open_sources(images: Any, masks: str | os.PathLike[str] | None = None, may_cut: bool = False) -> list[Source]:
+    """One for each of several loaders, and otherwise just one. With `may_cut`, a long iterable is cut, not refused."""
+    if isinstance(images, str | os.PathLike):
+        images = listing.list_images(images, masks)
+    elif masks is not None:
+        raise InputError("Masks are matched by file name, so the images must be given as a path.")
+    images, hook = (images.loaders, images.hook) if isinstance(images, WithBatchHook) else (images, None)
+    if isinstance(images, Image.Image) or (isinstance(images, Tensor | np.ndarray) and images.ndim == 3):
+        images = [images]
+    if isinstance(images, Source | Manifest):
+        sources = [images if isinstance(images, Source) else Source.of_files(images)]
+    elif found := loaders.loaders_in(images):
+        sources = [_of_loader(loader, hook, may_cut) for loader in found]
+    else:
+        sources = [_of_dataset(images) if _is_indexable(images) else _of_stream(images, None, may_cut)]
+    if not all(map(len, sources)):
+        raise InputError("There are no images.")
+    return sources
+
+
+def open_source(images: Any, masks: str | os.PathLike[str] | None = None) -> Source:
+    return Source.joined(open_sources(images, masks))

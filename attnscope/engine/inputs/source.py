@@ -1,6 +1,7 @@
 """A manifest together with the means to read its images."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,6 +71,12 @@ class Source:
     neighbours: np.ndarray | None = None
     """[image]: its most similar other image, where that is known already."""
     keeps_pictures: bool = True
+    is_sequential: bool = False
+    """Whether going back to an earlier row costs a pass through all before it."""
+    suits_workers: bool = False
+    """Whether the user's own loader reads it in other processes."""
+    processor: Callable[[Image.Image], np.ndarray] | None = None
+    """The model's own way from an image to its input, which `preprocess` then only describes."""
 
     @classmethod
     def of_files(cls, manifest: Manifest) -> "Source":
@@ -80,6 +87,19 @@ class Source:
         """Of images that are loaded already. They keep the classes of the manifest `like`."""
         return cls(Manifest([x.sample for x in images], like.classes), images.__getitem__, is_thread_safe=False)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Source"]) -> "Source":
+        """One after the other."""
+        if len(parts) == 1:
+            return parts[0]
+        places = [(part, row) for part in parts for row in range(len(part))]
+        skipped = {name: cause for part in parts for name, cause in part.manifest.skipped.items()}
+        manifest = replace(parts[0].manifest, samples=[x for part in parts for x in part.manifest], skipped=skipped)
+        is_sequential = any(part.is_sequential for part in parts)
+        return cls(
+            manifest, lambda n: places[n][0].read(places[n][1]), is_thread_safe=False, is_sequential=is_sequential
+        )
+
     def __len__(self) -> int:
         return len(self.manifest)
 
@@ -88,11 +108,20 @@ class Source:
         """Whether attnscope itself reads the images from files."""
         return bool(self.manifest.samples[0].path) and self.is_thread_safe
 
+    @property
+    def needs_preprocessing(self) -> bool:
+        """Whether its images come as files or pixels, and not ready for the model."""
+        with suppress(InputError):
+            raw = self.read(0)
+            image = raw.image if isinstance(raw, RawImage) else raw
+            return isinstance(image, Path | Image.Image) or getattr(image, "dtype", None) == np.uint8
+        return False
+
     def name(self, row: int) -> str:
         return self.manifest.samples[row].path or f"image {row}"
 
-    def using(self, preprocess: Preprocess) -> "Source":
-        return replace(self, preprocess=preprocess)
+    def using(self, preprocess: Preprocess, processor: Callable[[Image.Image], np.ndarray] | None = None) -> "Source":
+        return replace(self, preprocess=preprocess, processor=processor)
 
     def take(self, rows: Sequence[int]) -> "Source":
         return replace(self, manifest=self.manifest.take(rows), read=lambda row: self.read(rows[row]), tensor=None)
@@ -112,13 +141,17 @@ class Source:
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (3,), (4,)):
             image = Image.fromarray(image)
         if isinstance(image, Path | Image.Image):
-            return self._prepared(decode.read(image) if isinstance(image, Path) else decode.planes(image), sample, row)
+            upright = self.preprocess.upright
+            planes = decode.read(image, upright) if isinstance(image, Path) else decode.planes(image, upright)
+            return self._prepared(planes, sample, row)
         return LoadedImage(_as_values(image, checked), sample, row)
 
     def _prepared(self, planes: list[Image.Image], sample: Sample, row: int) -> LoadedImage:
         sample = sample if sample.id else replace(sample, id=ids.of_pixels(planes[0]))
         pixels = self.preprocess.pixels(planes)
-        loaded = LoadedImage(torch.from_numpy(self.preprocess.normalise(pixels)), sample, row)
+        is_own = self.processor is None or planes[0].mode == "F"
+        values = self.preprocess.normalise(pixels) if is_own else self.processor(planes[0].convert("RGB"))  # type: ignore[misc]
+        loaded = LoadedImage(torch.from_numpy(values), sample, row)
         if not self.keeps_pictures:
             return loaded
         small = pictures.small(pictures.to_uint8(pixels))

@@ -24,7 +24,7 @@ PIPELINES = (
 )
 AUGMENTING = (
     "Rand", "Jitter", "Augment", "AugMix", "Blur", "Noise", "Elastic", "MixUp", "CutMix", "Dropout", "Distortion",
-    "OneOf", "SomeOf", "Affine", "ShiftScale", "Rotate", "Perspective", "HueSat",
+    "OneOf", "SomeOf", "Affine", "ShiftScale", "Rotate", "Perspective", "HueSat", "D4", "Symmetry",
 )  # fmt: skip
 """Parts of the names of random transforms."""
 _patching = threading.RLock()
@@ -77,6 +77,11 @@ def _without_augmentation(pipeline: Any) -> Any:
     return plain
 
 
+def _sides(image: Any) -> list[int]:
+    """Its height and width, in whichever order and form."""
+    return sorted(image.size if isinstance(image, Image.Image) else getattr(image, "shape", ()))[-2:]
+
+
 @dataclass
 class Watch:
     """What the pipelines did while one image was read."""
@@ -85,15 +90,16 @@ class Watch:
     """The outermost ones, in the order of their calls."""
     was_augmenting: bool = False
     first_input: Any = None
+    last_output: Any = None
 
-    def image_id(self) -> str:
-        """Of the image before any resizing, or nothing if no pipeline ran."""
-        image = (
-            self.first_input.detach().cpu().float().numpy()
-            if isinstance(self.first_input, Tensor)
-            else self.first_input
-        )
-        return ids.of_pixels(image) if isinstance(image, Image.Image | np.ndarray) else ""
+    def image_id(self, final: Any) -> str:
+        """Of the image before any resizing. Nothing if no pipeline ran, or if `final` is only a part of its result."""
+        result = self.last_output.get("image") if isinstance(self.last_output, dict) else self.last_output
+        result = result[0] if isinstance(result, tuple) else result
+        if not isinstance(self.first_input, Image.Image | np.ndarray | Tensor) or _sides(result) != _sides(final):
+            return ""
+        image = self.first_input
+        return ids.of_pixels(image.detach().cpu().float().numpy() if isinstance(image, Tensor) else image)
 
 
 @contextmanager
@@ -114,8 +120,10 @@ def watching(unaugmented: bool = False, stand_in: Any = None) -> Iterator[Watch]
             depth += 1
             try:
                 if plain is not pipeline and stand_in is not None:
-                    return _without_augmentation(stand_in)(*inputs, **named)
-                return original(plain, *inputs, **named)
+                    watch.last_output = _without_augmentation(stand_in)(*inputs, **named)
+                else:
+                    watch.last_output = original(plain, *inputs, **named)
+                return watch.last_output
             finally:
                 depth -= 1
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from attnscope.engine.devices.transfer import is_out_of_memory
 from attnscope.engine.guard import placement
 from attnscope.engine.tracing import model_output
 from attnscope.engine.tracing.layout import (
@@ -205,9 +206,9 @@ def _trace(model: nn.Module, shape: tuple[int, ...]) -> Plan:
         try:
             with trace.provenance, Tap(trace):
                 output = model_output.call(model, images)
-        except (torch.OutOfMemoryError, MemoryError):
-            raise
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             raise ModelError(f"The model fails on images of shape {list(shape)}: {first_line(error)}") from error
     plan = trace.plan
     plan.images_mix = plan.images_mix and _mixes(model, images)

@@ -153,6 +153,8 @@ class Provenance(TorchDispatchMode):
             dims = given.get("dim")
             dims = [dims] if isinstance(dims, int) else dims or list(range(args[0].ndim))
             return union(self.codes(args[0]), dims).reshape(output.shape)
+        if name == "linear":  # which MPS runs whole, where other devices make a product of it
+            return union(self.codes(args[0]), [-1])
         if name in PRODUCTS:
             return self._product(*args[-2:])
         if "convolution" in name or "pool" in name or name.startswith(("upsample", "_upsample")):

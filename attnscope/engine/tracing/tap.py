@@ -56,7 +56,7 @@ class Fused:
         if self.is_causal:
             mask = torch.ones(self.shape[-2:], dtype=torch.bool, device=self.query.device).tril()
         if mask is not None and mask.dtype == torch.bool:
-            mask = torch.where(mask, 0.0, torch.finfo(torch.float32).min)
+            mask = torch.where(mask, 0.0, -torch.inf)
         return None if mask is None else mask.expand(self.shape)
 
 

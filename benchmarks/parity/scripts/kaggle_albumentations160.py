@@ -17,7 +17,7 @@ KIND = "checkpoint"
 CHECKPOINT = "efficientnet_b0_fold0_best.pth"
 # OpenCV's bilinear resize does not antialias, which no flag can state.
 FLAGS = shlex.split(
-    "--arch efficientnet_b0 --size 160 --resize squash --crop 1 --interpolation bilinear "
+    "--arch efficientnet_b0 --size 160 --resize squash --crop 1 --interpolation opencv "
     "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 )
 

@@ -20,7 +20,7 @@ def list_classes(data):
 
 def flags(data: Path) -> list[str]:
     # OpenCV's cubic kernel is a little sharper than Pillow's, which no flag can state.
-    fixed = "--arch vit_tiny_patch16_224 --size 96 --resize squash --crop 1 --interpolation bicubic"
+    fixed = "--arch vit_tiny_patch16_224 --size 96 --resize squash --crop 1 --interpolation opencv-cubic"
     return [*fixed.split(), "--mean", "0.5,0.5,0.5", "--std", "0.5,0.5,0.5", "--classes", ",".join(list_classes(data))]
 
 

@@ -1,0 +1,214 @@
+"""How well a model fits the user's images under each way of reading them."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from attnscope.data import decode, sampling
+from attnscope.engine import guard
+from attnscope.engine.backends import BACKENDS
+from attnscope.engine.inputs.source import Source
+from attnscope.engine.tracing import model_output
+from attnscope.errors import InputError
+from attnscope.intervals import is_clearly_lower
+from attnscope.models import class_order
+from attnscope.models.loaded import Loaded
+from attnscope.schema.manifest import Manifest
+from attnscope.schema.preprocess import Preprocess
+from attnscope.tasks import Task, task_for
+from attnscope.tasks.classification import MultiClass
+
+IMAGES = 96
+KEPT_PIXELS = 1 << 21
+"""A larger image is held reduced."""
+BATCH_PIXELS = 8 * 224 * 224
+FEWEST_LABELLED = 8
+
+
+class Examples:
+    """Some of a manifest's files, decoded once. Any number of the first ones holds the classes alike."""
+
+    def __init__(self, manifest: Manifest, count: int = IMAGES) -> None:
+        rows = sampling.in_turn(manifest.target_names)[:count]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            decoded = list(pool.map(self._decoded, (manifest.samples[row].path for row in rows)))
+        self.manifest = manifest.take(row for row, planes in zip(rows, decoded, strict=True) if planes)
+        self._upright = list(filter(None, decoded))
+        self._as_stored: dict[int, list[Image.Image]] = {}
+
+    @staticmethod
+    def _decoded(path: str, upright: bool = True) -> list[Image.Image]:
+        try:
+            planes = decode.read(Path(path), upright)
+        except InputError:  # The capture lists it.
+            return []
+        factor = int((planes[0].width * planes[0].height / KEPT_PIXELS) ** 0.5)
+        return [plane.reduce(factor) for plane in planes] if factor > 1 else planes
+
+    def __len__(self) -> int:
+        return len(self._upright)
+
+    def planes(self, row: int, upright: bool = True) -> list[Image.Image]:
+        if upright:
+            return self._upright[row]
+        if row not in self._as_stored:
+            self._as_stored[row] = self._decoded(self.manifest.samples[row].path, upright=False)
+        return self._as_stored[row]
+
+    def values(self, reading: Loaded, rows: range) -> Tensor:
+        def one(row: int) -> np.ndarray:
+            planes = self.planes(row, reading.preprocess.upright)
+            if reading.processor and planes[0].mode != "F":
+                return reading.processor(planes[0].convert("RGB"))
+            return reading.preprocess.normalise(reading.preprocess.pixels(planes))
+
+        return torch.from_numpy(np.stack(list(map(one, rows))))
+
+
+class _Enough(Exception):
+    """Ends a forward pass once the layers that matter have run."""
+
+
+class Fits:
+    """One model on some examples. Use it inside `guard.borrowed`. Each image is run once under each reading."""
+
+    def __init__(
+        self, loaded: Loaded, examples: Examples, targets: Sequence[Any], task_name: str | None = None
+    ) -> None:
+        self.model, self.examples, self._classes = loaded.model, examples, loaded.classes
+        self._targets, self._task_name = targets, task_name or loaded.task
+        self._logits: dict[tuple[Preprocess, bool], np.ndarray] = {}
+        self._backend: AbstractContextManager[object] | None = None
+        self.norms = [
+            x
+            for x in self.model.modules()
+            if isinstance(x, nn.BatchNorm2d) and x.running_mean is not None and x.running_mean.any()
+        ]
+
+    def _call(self, images: Tensor) -> Tensor:
+        return model_output.tensors(model_output.call(self.model, images.to(*guard.placement(self.model))))[0]
+
+    def _fastest(self, images: Tensor) -> AbstractContextManager[object]:
+        for backend in BACKENDS:
+            with suppress(Exception):  # Whatever the model does that a backend cannot, the plain path still can.
+                if backend.suits(self.model, guard.placement(self.model)[0], IMAGES):
+                    expected = self._call(images)
+                    with (made := backend.make()):
+                        if (self._call(images) - expected).abs().max() <= 1e-3 * expected.abs().max():
+                            return made
+        return nullcontext()
+
+    def logits(self, reading: Loaded, count: int) -> np.ndarray | None:
+        """[image, output] of the first `count` examples. None where the model does not take such input."""
+        key, count = (reading.preprocess, reading.processor is None), min(count, len(self.examples))
+        batch = max(BATCH_PIXELS // int(np.prod(reading.preprocess.size)), 2)
+        while (done := len(self._logits.get(key, ()))) < count:
+            images = self.examples.values(reading, range(done, min(done + batch, count)))
+            self._backend = self._backend or self._fastest(images[:2])
+            try:
+                with self._backend, torch.no_grad():
+                    output = self._call(images)
+            except (RuntimeError, AssertionError, ValueError):
+                return None
+            if output.ndim != 2:
+                return None
+            values = output.float().cpu().numpy()
+            self._logits[key] = np.concatenate([self._logits[key], values]) if done else values
+        return self._logits[key][:count]
+
+    def task(self, logits: np.ndarray) -> Task:
+        """With the class order that fits `logits` best, among those that the model may have."""
+        task = task_for(logits.shape[1], self._targets, self._task_name)(logits.shape[1])
+        names, seen = task.names_in(self._targets), np.array(self.examples.manifest.target_names[: len(logits)])
+        classes = self._classes if len(self._classes) == task.class_count else []
+        if order := class_order.declared_order(names, classes, task.class_count):
+            return replace(task, class_order=order)
+        orders = class_order.usual_orders(names, bool(classes), task.class_count)
+        is_learnable = isinstance(task, MultiClass) and class_order.can_be_learned(names, task.class_count)
+        if is_learnable and len(logits) >= 2 * len(names):
+            orders.append(class_order.best_order(task.strength(logits)[seen != ""], seen[seen != ""]))
+        options = [replace(task, class_order=order) for order in orders]
+        return min(options, key=lambda option: np.nan_to_num(self._losses(option, logits), nan=1.0).mean())
+
+    def _losses(self, task: Task, logits: np.ndarray) -> np.ndarray:
+        labels = task.labels(self.examples.manifest.targets[: len(logits)])
+        known = task.is_labelled(labels)
+        losses = np.nan_to_num(task.per_image(logits, labels)["metrics/loss"].astype(float), nan=1e6)
+        return (
+            np.where(known, losses / (task.blind_loss(labels[known]) or 1.0), np.nan)
+            if known.any()
+            else np.full(len(labels), np.nan)
+        )
+
+    def losses(self, reading: Loaded, count: int) -> np.ndarray | None:
+        """[image], over the loss of a blind guess, for those of the first `count` examples that have a label."""
+        if not any(target is not None for target in self._targets) or (logits := self.logits(reading, count)) is None:
+            return None
+        losses = self._losses(self.task(logits), logits)
+        return (
+            losses[~np.isnan(losses)]
+            if (~np.isnan(losses)).sum() >= min(FEWEST_LABELLED, max(len(losses), 4))
+            else None
+        )
+
+    def norm_distance(self, reading: Loaded, count: int, layers: int | None = None) -> float:
+        """How far the input of the first batch norms is from the statistics that they stored, in deviations."""
+        distances: list[float] = []
+
+        def compare(norm: Any, inputs: Any) -> None:
+            variance, mean = torch.var_mean(inputs[0].float(), (0, 2, 3))
+            stored = norm.running_var + norm.eps
+            gaps = (mean - norm.running_mean).abs() / stored.sqrt() + ((variance + norm.eps) / stored).log().abs() / 2
+            distances.append(float(gaps.mean()))
+            if len(distances) == layers:
+                raise _Enough
+
+        with ExitStack() as undo, suppress(_Enough), torch.no_grad():
+            for norm in self.norms:
+                undo.enter_context(norm.register_forward_pre_hook(compare))
+            try:
+                self._call(self.examples.values(reading, range(min(count, len(self.examples))))) if self.norms else None
+            except (RuntimeError, AssertionError, ValueError):
+                return np.inf
+        return float(np.mean(distances)) if distances and np.isfinite(distances).all() else np.inf
+
+
+def evidence_in(manifest: Manifest) -> Manifest:
+    """The training images where there are some, since a model's loss is sharpest on those."""
+    return manifest.take(rows) if (rows := manifest.rows_by_split().get("train")) else manifest
+
+
+def choose_model(options: Sequence[Loaded], images: Source) -> tuple[int, str] | None:
+    """Which of several models with the same weights the images speak for, and why. The first is the one to beat."""
+    if not images.is_files or not len(examples := Examples(evidence_in(images.manifest), 32)):
+        return None
+    losses, distances = [], []
+    for option in options:
+        option = option.trying(levels=images.preprocess.levels)
+        with guard.borrowed(option.model):
+            fits = Fits(option, examples, list(dict.fromkeys(images.manifest.targets)))
+            losses.append(fits.losses(option, 32))
+            distances.append(fits.norm_distance(option, 16))
+
+    def is_clear(best: int, beats: Any) -> bool:
+        return all(beats(other) for other in ([0] if best else range(1, len(options))))
+
+    def has_lower_loss(best: int, other: int) -> bool:
+        ours, theirs = losses[best], losses[other]
+        return ours is not None and ours.mean() < 0.8 and (theirs is None or is_clearly_lower(ours, theirs))
+
+    best = int(np.argmin([np.inf if x is None else x.mean() for x in losses]))
+    if is_clear(best, lambda other: has_lower_loss(best, other)):
+        return best, "lowest loss on the labelled images"
+    best = int(np.argmin(distances))
+    if distances[best] < 0.5 and is_clear(best, lambda n: distances[best] < 0.6 * distances[n]):
+        return best, "closest to the batch norms' stored statistics"
+    return None

@@ -1,0 +1,52 @@
+"""From the images that a Recorder is given to the splits that it follows."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from attnscope.engine import guard
+from attnscope.engine.inputs.augmentation import unaugmented
+from attnscope.engine.inputs.opening import open_sources
+from attnscope.engine.inputs.source import Source
+from attnscope.engine.tracing.plan import plan_for
+from attnscope.errors import InputError, ModelError, some
+from attnscope.models.loaded import Loaded
+from attnscope.tasks import task_for
+from attnscope.tasks.classification import MultiClass
+from attnscope.workflows.probes import FollowedSplit, check_classes, follow
+
+
+def followed(given: dict[str, Any], masks: Any, loaded: Loaded, probes: int) -> dict[str, FollowedSplit]:
+    """`given` has the held-out images first."""
+    parts = {split: open_sources(images, masks, may_cut=True) for split, images in given.items() if images is not None}
+    held_out = parts["val"][0] if "val" in parts else None
+    splits = {}
+    for split, sources in parts.items():
+        plain = [unaugmented(source, held_out) for source in sources]
+        source = Source.joined([source for source, _ in plain])
+        read = replace(loaded.preprocess, levels=loaded.preprocess.levels or source.levels())
+        splits[split] = follow(source.using(read, loaded.processor), probes, any(is_left for _, is_left in plain))
+    return splits
+
+
+def _has_classes(model: nn.Module, train: FollowedSplit, task: str | None) -> bool:
+    try:
+        with guard.borrowed(model):
+            outputs = plan_for(model, tuple(train.probes.load(0).values.shape)).outputs
+    except ModelError:  # Each record says why.
+        return False
+    return issubclass(task_for(outputs, list(set(train.whole.manifest.targets)), task), MultiClass)
+
+
+def check(model: nn.Module, train: FollowedSplit, val: FollowedSplit | None, task: str | None) -> None:
+    """Refuse splits between which a gap would mean nothing."""
+    if val and len(shapes := {split.probes.load(0).values.shape for split in (train, val)}) > 1:
+        raise InputError(f"Training and held-out images differ in shape: {[list(shape) for shape in shapes]}.")
+    if not _has_classes(model, train, task):
+        return
+    check_classes(train.class_counts, val.class_counts if val else {}, [])
+    ours, theirs = train.whole.manifest.classes, val.whole.manifest.classes if val else ()
+    if ours and theirs and ours != theirs:
+        odd = sorted(set(ours) ^ set(theirs)) or ["their order"]
+        raise InputError(f"The classes differ between the splits ({some(odd)}), so their numbers do too.")
