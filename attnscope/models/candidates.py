@@ -1,15 +1,18 @@
 """The ways in which training scripts read images, and how common each is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from attnscope.data import decode
+from attnscope.errors import InputError
 from attnscope.models.readings import Examples
+from attnscope.schema.manifest import Manifest
 from attnscope.schema.preprocess import IMAGENET, Preprocess
 
 Change = dict[str, Any]
@@ -25,10 +28,12 @@ RARE_NORMALISATIONS = (
     ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),  # CLIP
     ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),  # CIFAR-10, as most scripts have it
     ((0.5,) * 3, (0.25,) * 3),
+    ((0.449,) * 3, (0.226,) * 3),  # ImageNet's, in grey
     ((0.1307,) * 3, (0.3081,) * 3),  # MNIST
     ((0.0,) * 3, (1 / 255,) * 3),  # values left at 0..255
 )
 FILTERS = ("bilinear", "bicubic", "opencv", "nearest", "lanczos", "opencv-cubic", "opencv-area")
+MOST_FOR_STATISTICS = 2000
 WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 
 
@@ -74,31 +79,53 @@ def rarity(read: Preprocess, start: Preprocess, traits: Traits) -> float:
     is_usual_size = read.size in (start.size, traits.size) or (height == width and height in COARSE_SIZES)
     is_common_size = height in COMMON_SIZES and width in COMMON_SIZES
     costs = {
-        "size": 0.0 if is_usual_size else (0.04 if height == width else 0.12) if is_common_size else 0.25,
-        "crop": 0.0 if read.crop in (1.0, 0.875) else 0.08,
-        "interpolation": {"bilinear": 0.0, "bicubic": 0.06, "opencv": 0.06}.get(read.interpolation, 0.12),
+        "size": 0.0 if is_usual_size else (0.06 if height == width else 0.12) if is_common_size else 0.3,
+        "crop": 0.02 if read.crop in (1.0, 0.875) else 0.1 if round(height / read.crop) - height == 32 else 0.2,
+        "interpolation": 0.0
+        if read.interpolation == "bilinear"
+        else 0.17
+        if read.interpolation in FILTERS[:3]
+        else 0.3,
         "channels": 0.1 if read.gray or read.bgr else 0.0,
-        "normalisation": 0.0 if (read.mean, read.std) in USUAL_NORMALISATIONS else 0.1,
+        "normalisation": 0.05 if (read.mean, read.std) in USUAL_NORMALISATIONS else 0.17,
     }
-    return sum(0.03 + costs.get(name, 0.0) for name in read.differences(start))
+    return sum(0.02 + costs.get(name, 0.0) for name in read.differences(start))
 
 
-def own_statistics(read: Preprocess, examples: Examples) -> Change:
-    """The images' own mean and deviation."""
-    pixels = (read.pixels(examples.planes(row)) for row in range(len(examples)))
-    moments = np.mean([[x.mean((1, 2), np.float64), np.square(x).mean((1, 2), np.float64)] for x in pixels], 0)
-    mean, std = moments[0], np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 1e-8))
-    order = slice(None, None, -1 if read.bgr else 1)
-    return {"mean": tuple(mean[order].round(4).tolist()), "std": tuple(std[order].round(4).clip(1e-4).tolist())}
+def _statistics(read: Preprocess, pixels: Iterable[np.ndarray]) -> tuple[Change, Change]:
+    """With the deviation of all pixels, and with the mean of each image's own. Scripts use both."""
+    moments = np.array([[x.mean((1, 2), np.float64), x.std((1, 2), np.float64)] for x in pixels])
+    means, deviations = moments[:, 0, :: -1 if read.bgr else 1], moments[:, 1, :: -1 if read.bgr else 1]
+    overall, own = np.sqrt((deviations**2).mean(0) + means.var(0)), deviations.mean(0)
+    first, second = (
+        {"mean": tuple(means.mean(0).round(4).tolist()), "std": tuple(x.round(4).clip(1e-4).tolist())}
+        for x in (overall, own)
+    )
+    return first, second
+
+
+def exact_statistics(read: Preprocess, manifest: Manifest) -> tuple[Change, Change]:
+    """The training images' own mean and deviation, from far more of them than the examples."""
+
+    def pixels() -> Iterator[np.ndarray]:
+        for sample in manifest.samples[:: len(manifest) // MOST_FOR_STATISTICS + 1]:
+            with suppress(InputError):
+                yield read.pixels(decode.read(Path(sample.path), read.upright))
+
+    return _statistics(read, pixels())
+
+
+def is_listed(read: Preprocess) -> bool:
+    """Whether its normalisation is one of the known ones, and not the images' own."""
+    return any(read.mean == mean[: len(read.mean)] for mean, _ in (*USUAL_NORMALISATIONS, *RARE_NORMALISATIONS))
 
 
 def normalisations(read: Preprocess, examples: Examples, with_rare: bool) -> Iterator[Change]:
     for mean, std in (*USUAL_NORMALISATIONS, *(RARE_NORMALISATIONS if with_rare else ())):
         yield {"mean": mean[: len(read.mean)], "std": std[: len(read.mean)]}
     if with_rare:
-        yield own_statistics(replace(read, size=(min(read.size[0], 128), min(read.size[1], 128))), examples)
-        if len(read.mean) == 1:
-            yield {"mean": (0.449,), "std": (0.226,)}
+        small = replace(read, size=(64, 64), squash=True, crop=1.0, interpolation="nearest")
+        yield from _statistics(read, (small.pixels(examples.planes(row)) for row in range(len(examples))))
 
 
 def channels(read: Preprocess, traits: Traits) -> Iterator[Change]:

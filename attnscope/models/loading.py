@@ -17,7 +17,7 @@ from attnscope.engine import guard
 from attnscope.errors import InputError, ModelError, first_line, some
 from attnscope.models import architectures, checkpoint_folders, checkpoints, fitting, heads, hub, recognise, state_dicts
 from attnscope.models.loaded import Loaded, Request
-from attnscope.models.published import built_for, describe
+from attnscope.models.published import DESCRIBED, PUBLISHED, built_for, describe
 from attnscope.schema.preprocess import MAX_SIDE, SETTINGS, Preprocess
 from attnscope.schema.run_info import AS_GIVEN, AS_STATED, Choice, SettingSource
 
@@ -129,7 +129,9 @@ def _from_file(path: Path, request: Request) -> Loaded:
     source = SettingSource.GIVEN if request.weights else SettingSource.EVIDENCE
     loaded = _with_rest(loaded, sets, where, Choice(source, f"under '{where}'" if where else "the whole file"))
     loaded = replace(loaded, classes=said.classes)
-    if getattr(loaded.model, "num_classes", None) not in PUBLISHED_HEADS:
+    if said.is_of_timm and loaded.choices["size"] == PUBLISHED:
+        loaded = replace(loaded, choices=loaded.choices | dict.fromkeys(DESCRIBED, AS_STATED))
+    elif getattr(loaded.model, "num_classes", None) not in PUBLISHED_HEADS:
         loaded = loaded.changed(OF_FINE_TUNING, squash=True, crop=1.0, interpolation="bilinear")
     with suppress(InputError):  # a script's "mean" may be anything
         loaded = loaded.stating(AS_STATED, said.preprocessing)

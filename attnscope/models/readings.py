@@ -1,5 +1,6 @@
 """How well a model fits the user's images under each way of reading them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -31,6 +32,7 @@ KEPT_PIXELS = 1 << 21
 """A larger image is held reduced."""
 BATCH_PIXELS = 8 * 224 * 224
 FEWEST_LABELLED = 8
+SCALE, PLAIN_SHARE = 2.0, 0.3
 
 
 class Examples:
@@ -41,6 +43,7 @@ class Examples:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             decoded = list(pool.map(self._decoded, (manifest.samples[row].path for row in rows)))
         self.manifest = manifest.take(row for row, planes in zip(rows, decoded, strict=True) if planes)
+        self._counts = Counter(manifest.target_names)
         self._upright = list(filter(None, decoded))
         self._as_stored: dict[int, list[Image.Image]] = {}
 
@@ -55,6 +58,12 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self._upright)
+
+    def weights(self, count: int) -> np.ndarray:
+        """For the first examples, summing to 1: what gives them the class mix of all the files."""
+        names = self.manifest.target_names[:count]
+        weights = np.array([self._counts[name] / names.count(name) for name in names])
+        return weights / weights.sum()
 
     def planes(self, row: int, upright: bool = True) -> list[Image.Image]:
         if upright:
@@ -73,6 +82,10 @@ class Examples:
         return torch.from_numpy(np.stack(list(map(one, rows))))
 
 
+def _batch_size(reading: Loaded) -> int:
+    return max(BATCH_PIXELS // int(np.prod(reading.preprocess.size)), 2)
+
+
 class _Enough(Exception):
     """Ends a forward pass once the layers that matter have run."""
 
@@ -86,6 +99,9 @@ class Fits:
         self.model, self.examples, self._classes = loaded.model, examples, loaded.classes
         self._targets, self._task_name = targets, task_name or loaded.task
         self._logits: dict[tuple[Preprocess, bool], np.ndarray] = {}
+        self._distances: dict[tuple[Preprocess, int, int], float] = {}
+        self._called: list[Any] = []
+        """The batch norms of the last pass, in the order in which they ran."""
         self._backend: AbstractContextManager[object] | None = None
         self.norms = [
             x
@@ -109,7 +125,7 @@ class Fits:
     def logits(self, reading: Loaded, count: int) -> np.ndarray | None:
         """[image, output] of the first `count` examples. None where the model does not take such input."""
         key, count = (reading.preprocess, reading.processor is None), min(count, len(self.examples))
-        batch = max(BATCH_PIXELS // int(np.prod(reading.preprocess.size)), 2)
+        batch = _batch_size(reading)
         while (done := len(self._logits.get(key, ()))) < count:
             images = self.examples.values(reading, range(done, min(done + batch, count)))
             self._backend = self._backend or self._fastest(images[:2])
@@ -159,26 +175,61 @@ class Fits:
             else None
         )
 
-    def norm_distance(self, reading: Loaded, count: int, layers: int | None = None) -> float:
-        """How far the input of the first batch norms is from the statistics that they stored, in deviations."""
-        distances: list[float] = []
+    def misfit(self, reading: Loaded, count: int) -> float:
+        """The logarithm of the loss, mostly with the logits brought to one scale.
 
-        def compare(norm: Any, inputs: Any) -> None:
-            variance, mean = torch.var_mean(inputs[0].float(), (0, 2, 3))
-            stored = norm.running_var + norm.eps
-            gaps = (mean - norm.running_mean).abs() / stored.sqrt() + ((variance + norm.eps) / stored).log().abs() / 2
-            distances.append(float(gaps.mean()))
-            if len(distances) == layers:
+        Zooming in or sharpening makes a model surer, which lowers its plain loss without making it any more right.
+        """
+        if (losses := self.losses(reading, count)) is None or (logits := self.logits(reading, count)) is None:
+            return np.inf
+        plain, task = np.log(losses.mean() + 1e-6), self.task(logits)
+        if (
+            not isinstance(task, MultiClass)
+            or not (spread := (logits - (logits.mean(1, keepdims=True) if task.outputs > 1 else 0)).std()) > 0
+        ):
+            return float(plain)
+        scaled = np.nanmean(self._losses(task, logits * (SCALE / spread)))
+        return float(PLAIN_SHARE * plain + (1 - PLAIN_SHARE) * np.log(scaled + 1e-6))
+
+    def _moments(self, images: Tensor, layers: int) -> list[Tensor]:
+        """For each of the first batch norms, its input's mean and mean square as [image, 2, channel]."""
+        found: list[Tensor] = []
+
+        def measure(norm: Any, inputs: Any) -> None:
+            variance, mean = torch.var_mean(inputs[0].float(), (2, 3), correction=0)
+            found.append(torch.stack([mean, variance + mean**2], 1))
+            self._called.append(norm)
+            if len(found) == layers:
                 raise _Enough
 
+        self._called = []
         with ExitStack() as undo, suppress(_Enough), torch.no_grad():
             for norm in self.norms:
-                undo.enter_context(norm.register_forward_pre_hook(compare))
-            try:
-                self._call(self.examples.values(reading, range(min(count, len(self.examples))))) if self.norms else None
-            except (RuntimeError, AssertionError, ValueError):
-                return np.inf
-        return float(np.mean(distances)) if distances and np.isfinite(distances).all() else np.inf
+                undo.enter_context(norm.register_forward_pre_hook(measure))
+            self._call(images.contiguous(memory_format=torch.channels_last))
+        return found
+
+    def norm_distance(self, reading: Loaded, count: int, layers: int | None = None) -> float:
+        """How far the input of the first batch norms is from the statistics that they stored, in deviations."""
+        count, layers = min(count, len(self.examples)), layers or len(self.norms)
+        if (key := (reading.preprocess, count, layers)) not in self._distances and self.norms:
+            batch, weights = _batch_size(reading), torch.tensor(self.examples.weights(count)).float()
+            rows = (range(start, min(start + batch, count)) for start in range(0, count, batch))
+            with suppress(RuntimeError, AssertionError, ValueError):
+                parts = [self._moments(self.examples.values(reading, x), layers) for x in rows]
+                gaps = []
+                for norm, *moments in zip(self._called, *parts, strict=True):
+                    mean, square = torch.tensordot(weights.to(moments[0].device), torch.cat(moments), 1)
+                    stored, variance = norm.running_var + norm.eps, (square - mean**2).clamp(min=0) + norm.eps
+                    gaps.append(
+                        float(
+                            (
+                                (mean - norm.running_mean).abs() / stored.sqrt() + (variance / stored).log().abs() / 2
+                            ).mean()
+                        )
+                    )
+                self._distances[key] = float(np.nan_to_num(np.mean(gaps), nan=np.inf))
+        return self._distances.get(key, np.inf)
 
 
 def evidence_in(manifest: Manifest) -> Manifest:

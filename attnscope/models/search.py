@@ -21,16 +21,17 @@ from attnscope.schema.preprocess import SETTINGS, Preprocess
 from attnscope.schema.run_info import Choice, Rival, SettingSource
 from attnscope.tasks.task import Answers
 
-ROUNDS = ((12, 5), (32, 2), (IMAGES, 1))
-"""A race among readings: how many images each round uses, and how many challengers go on from it."""
+ROUNDS = ((12, 4, 0.3), (32, 2, 0.12), (IMAGES, 1, 0.0))
+"""A race among readings: each round's images, how many challengers go on, and how far behind the best they may be."""
 MOST_SWEEPS = 3
-INFORMED = 0.9
-"""The loss, over a blind guess's, below which a model knows something of the labels."""
-CLEAR, CLOSE = 0.3, 0.08
-"""Differences in the logarithm of the loss: one that needs no more proof, and one that leaves a rival standing."""
+INFORMED, MEMORISED = 0.9, 0.5
+"""The loss, over a blind guess's, below which a model knows something of the labels, and knows them well."""
+CLOSE = 0.08
+"""A reading whose cost is within this of the best one's is not ruled out."""
+NORMS_WEIGHT, LEAVING_PROCESSOR = 0.6, 0.1
 NORMS_AGREE, NORMS_FROZEN = 0.3, 0.6
 """Distances from the batch norms' statistics: of the right reading, and of norms that were never trained on it."""
-BY_LOSS = Choice(SettingSource.EVIDENCE, "lowest loss on the labelled images")
+BY_LOSS = Choice(SettingSource.EVIDENCE, "the best fit to the labelled images")
 BY_NORMS = Choice(SettingSource.EVIDENCE, "closest to the batch norms' stored statistics")
 CORE = ("size", "resize", "normalisation")
 """With these stated, the input counts as known."""
@@ -43,16 +44,13 @@ class Outcome:
     rivals: tuple[Rival, ...] = ()
 
 
-def _log_loss(losses: np.ndarray | None) -> float:
-    """Of the mean square root, so that neither one bad image nor the logits' scale decides."""
-    return np.inf if losses is None else 2 * float(np.log(np.sqrt(losses + 1e-6).mean()))
-
-
 class _Search:
     def __init__(self, loaded: Loaded, fits: Fits, open_settings: set[str], tick: Callable[[int], None]) -> None:
         self.start = self.best = loaded
         self.fits, self.examples, self.open, self._tick = fits, fits.examples, open_settings, tick
         self.traits = Traits.of(fits.examples)
+        self.has_trained_norms = False
+        """Whether the batch norms' statistics are of these images."""
         self.by_norms: set[str] = set()
         self.raced: dict[Preprocess, tuple[Loaded, int]] = {}
         """Each reading that was tried, with the most images that it was tried on."""
@@ -62,33 +60,42 @@ class _Search:
         readings = {}
         for change in changes:
             with suppress(InputError):  # such as the crop of a tiny image
-                readings[(reading := self.best.trying(**change)).preprocess] = reading
+                reading = self.best.trying(**change)
+                readings[reading.preprocess] = reading
         differences = ((x, set(read.differences(self.best.preprocess))) for read, x in readings.items())
         return [reading for reading, names in differences if names and names <= self.open]
 
-    def loss(self, reading: Loaded, count: int) -> float:
-        count = max(count, min(len(set(self.examples.manifest.target_names)) * 2, 32))
-        self.raced[reading.preprocess] = reading, max(count, self.raced.get(reading.preprocess, (0, 0))[1])
-        return _log_loss(self.fits.losses(reading, count))
-
     def cost(self, reading: Loaded, count: int) -> float:
-        return self.loss(reading, count) + candidates.rarity(reading.preprocess, self.start.preprocess, self.traits)
+        """Lower for a likelier reading: by the loss, by the first third of the batch norms, and by how common it is."""
+        self.raced[reading.preprocess] = reading, max(count, self.raced.get(reading.preprocess, (0, 0))[1])
+        cost = self.fits.misfit(reading, max(count, min(2 * len(set(self.examples.manifest.target_names)), 32)))
+        if self.has_trained_norms and count > ROUNDS[0][0] and cost < np.inf:
+            distance = self.fits.norm_distance(reading, count, max(len(self.fits.norms) // 3, 1))
+            cost += NORMS_WEIGHT * np.log(min(distance, 10) + 0.01)
+        cost += LEAVING_PROCESSOR if self.start.processor and not reading.processor else 0
+        return cost + candidates.rarity(reading.preprocess, self.start.preprocess, self.traits)
 
     def race(self, changes: Iterable[Change]) -> bool:
-        """Take the reading with the lowest loss, and say whether that is a new one."""
+        """Take the likeliest reading, and say whether that is a new one."""
         left = self._readings(changes)
-        for count, kept in ROUNDS:
-            if not left:
-                break
-            slack = 2.5 / count**0.5 if count < IMAGES else 0
+        for count, kept, slack in ROUNDS:
             costs = {x.preprocess: self.cost(x, count) for x in left}
-            limit = min(self.cost(self.best, count), *costs.values()) + slack
-            left = sorted(
-                (x for x in left if costs[x.preprocess] <= limit < np.inf), key=lambda x: costs[x.preprocess]
-            )[:kept]
+            limit = min(self.cost(self.best, count) + slack, 1e9) if left else 0
+            left = sorted((x for x in left if costs[x.preprocess] < limit), key=lambda x: costs[x.preprocess])[:kept]
         self._tick(1)
         self.best = left[0] if left else self.best
         return bool(left)
+
+    def take_exact_statistics(self, training: Manifest) -> None:
+        """In place of the examples' own mean and deviation, where those won."""
+        if "normalisation" in self.best.preprocess.differences(self.start.preprocess) and not candidates.is_listed(
+            self.best.preprocess
+        ):
+            del self.raced[self.best.preprocess]
+            options = [
+                self.best.trying(**change) for change in candidates.exact_statistics(self.best.preprocess, training)
+            ]
+            self.best = min(options, key=lambda reading: self.cost(reading, IMAGES))
 
     def colours(self, with_rare: bool) -> list[Change]:
         """Every open choice of levels, channels and normalisation."""
@@ -121,17 +128,16 @@ class _Search:
             self.best = ranked[0][1]
 
     def race_colours(self) -> bool:
-        if self.fits.norms:
+        if self.has_trained_norms:  # which rule most of them out at the cost of one layer
             ranked = self.nearest_to_norms(self.colours(with_rare=True), 1)
-            if ranked[0][0] < NORMS_FROZEN:
-                return self.race(vars(x.preprocess) for distance, x in ranked[:8] if distance < ranked[0][0] + 0.25)
+            return self.race(vars(x.preprocess) for distance, x in ranked[:6] if distance < ranked[0][0] + 0.25)
         changed = self.race(candidates.levels(self.best.preprocess, self.examples, self.traits))
         changed |= self.race(candidates.normalisations(self.best.preprocess, self.examples, with_rare=True))
         return self.race(candidates.channels(self.best.preprocess, self.traits)) or changed
 
-    def is_informed(self) -> bool:
+    def is_informed(self, limit: float = INFORMED) -> bool:
         losses = self.fits.losses(self.best, 32)
-        return losses is not None and float(losses.mean()) < INFORMED
+        return losses is not None and float(losses.mean()) < limit
 
     def without_labels(self) -> None:
         self.best = self.start
@@ -149,7 +155,12 @@ class _Search:
         """From coarse to fine, and again while anything changes."""
         traits = self.traits
         if self.fits.norms:
-            self.follow_norms(self.colours(with_rare=False), 1)
+            usual = self.nearest_to_norms(self.colours(with_rare=False), 1)[0]
+            rare = self.nearest_to_norms(self.colours(with_rare=True), 1)[0]
+            # The images' own statistics come near to any batch norm's, so they must come nearer.
+            self.has_trained_norms = usual[0] < 1.25 * NORMS_FROZEN or rare[0] < NORMS_AGREE
+            if self.has_trained_norms:
+                self.best = rare[1] if rare[0] < 0.5 * usual[0] else usual[1]
         self.race({"squash": squash, "crop": 1.0} for squash in (True, False) if not traits.is_square)
         for sweep in range(MOST_SWEEPS):
             changed = [self.race(candidates.coarse_sizes(traits)) if sweep == 0 or not self.is_informed() else False]
@@ -163,18 +174,18 @@ class _Search:
             changed.append(self.race(candidates.oblong_sizes(self.best.preprocess, traits)))
             changed.append(self.race(candidates.filters()))
             if not any(changed[1 if sweep else 2 :]) or sweep == MOST_SWEEPS - 1:
-                while self.race(candidates.exact_sizes(self.best.preprocess)):
+                while self.is_informed(MEMORISED) and self.race(candidates.exact_sizes(self.best.preprocess)):
                     self.race(candidates.filters())
                 return
 
     def margins(self) -> list[tuple[float, Loaded]]:
-        """Each other reading, with how much higher its loss is, the closest first. One that gives the same is none."""
+        """Each other reading, with how much higher its cost is, the closest first. One that gives the same is none."""
         found = []
         for reading, count in list(self.raced.values()):
             ours, theirs = self.fits.logits(self.best, count), self.fits.logits(reading, count)
             if ours is not None and theirs is not None and not np.allclose(ours, theirs, atol=1e-4):
                 # One that lost an early round did so by more than the images' noise.
-                margin = self.loss(reading, count) - self.loss(self.best, count)
+                margin = self.cost(reading, count) - self.cost(self.best, count)
                 found.append((margin if count > ROUNDS[0][0] * 2 else max(margin, CLOSE), reading))
         return sorted(found, key=lambda pair: pair[0])
 
@@ -275,6 +286,7 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
         search = _Search(loaded, Fits(loaded, examples, targets if has_labels else [], task), open_settings, tick)
         if search.fits.losses(loaded, ROUNDS[0][0]) is not None:
             search.with_labels()
+            search.take_exact_statistics(evidence_in(images.manifest))
         if not (is_informed := search.is_informed()):
             search.without_labels() if trusts_norms else setattr(search, "best", loaded)
         margins = search.margins() if is_informed else []

@@ -70,6 +70,8 @@ class Statements:
     classes: list[str]
     pooling: str | None
     preprocessing: Stated
+    is_of_timm: bool
+    """Whether it has the arguments of timm's training script, where None stands for the published setting."""
     epoch: int | None
     global_step: int | None
 
@@ -115,6 +117,7 @@ def statements(content: Any) -> Statements:
         ),
         pooling=one(str, "gp", "global_pool"),
         preprocessing=preprocessing,
+        is_of_timm={"crop_pct", "interpolation", "mean"} <= said.keys(),
         epoch=one(int, "epoch"),
         global_step=one(int, "global_step", "step", "iteration"),
     )
