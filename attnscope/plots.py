@@ -15,9 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from attnscope import random_state
 from attnscope.diagnosis import whole_evidence
+from attnscope.diagnosis.evaluation import Evaluation, evaluate
 from attnscope.diagnosis.verdict import judge
+from attnscope.drawing import evaluation_panels, series
 from attnscope.drawing import overlays as drawing
-from attnscope.drawing import series
 from attnscope.errors import InputError
 from attnscope.metrics.table import explain, title
 from attnscope.schema.capture import HEAD_METRICS, Capture
@@ -97,6 +98,19 @@ def curves(run: AnyRun) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
+    return figure
+
+
+@random_state.preserved()
+def evaluation(source: Evaluation | AnyRun) -> Figure:
+    """The confusion matrix, ROC curve and calibration, or true against predicted values.
+
+    `source` is a run, whose best step is drawn, or what `attnscope.evaluate` returned.
+    """
+    panels = evaluation_panels.panels(source if isinstance(source, Evaluation) else evaluate(source))
+    figure = Figure((min(4.6 * len(panels), 11), 4.4 if len(panels) < 3 else 3.8), layout="constrained")
+    for draw, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
+        draw(axes)
     return figure
 
 

@@ -14,10 +14,10 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-from attnscope.diagnosis import diagnose
+from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.errors import some
 from attnscope.progress import console as notices
-from attnscope.reporting import summaries
+from attnscope.reporting import performance, summaries
 from attnscope.schema.findings import Diagnosis
 from attnscope.store.reader import Run
 
@@ -56,17 +56,17 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def captured(run: Run, sheet: Path) -> None:
-    captures = {split: run.load(split=split) for split in run.splits}
-    info = next(iter(captures.values())).info
+    evidence = whole_evidence(run)
+    captures, info = evidence.captures, evidence.info
     for name, text in summaries.settings(info):
         say(f"{name:14}{text}")
     counts = " and ".join(
-        f"{len(run.predictions_for(c) or c):,}" + ("" if s == "all" else f" {s}") for s, c in captures.items()
+        f"{len(evidence.predictions.get(s, c)):,}" + ("" if s == "all" else f" {s}") for s, c in captures.items()
     )
     say(f"{'Captured':14}{counts} images on {info.device}; {len(info.layers)} attention layers")
     if info.checkpoints:
         say(f"{'Checkpoints':14}{some([f'{step}: {name}' for step, name in info.checkpoints.items()], 6)}")
-    for table in summaries.tables(captures):
+    for table in summaries.tables(captures, evidence.predictions):
         _table(*table)
     remarks = summaries.remarks(captures)
     for line in remarks[:MOST_ROWS]:
@@ -74,26 +74,27 @@ def captured(run: Run, sheet: Path) -> None:
     if len(remarks) > MOST_ROWS:
         say(f"and {len(remarks) - MOST_ROWS:,} more, which attnscope report lists", "yellow")
     if "train" in captures and len(captures) > 1:
-        found = diagnose(run)
+        found = assess_run(run, evidence)
+        way_out = found.findings[0].next_step if found.verdict == "not_enough_data" else ""
         say(f"Verdict: {found.verdict}", "bold")
-        console.print(
-            plain(
-                " ".join(
-                    [found.summary, *(x.next_step for x in found.findings[:1] if found.verdict == "not_enough_data")]
-                )
-            )
-        )
+        console.print(plain(" ".join(filter(None, (found.summary, way_out, found.best_sentence())))))
     say(f"Run: {run.path}\nContact sheet: {sheet}")
     suggest("diagnose" if len(captures) > 1 else "view", run.path)
 
 
-def diagnosis(found: Diagnosis) -> None:
+def diagnosis(found: Diagnosis, run: Run) -> None:
     say(f"\nVerdict: {found.verdict}", "bold")
     console.print(plain(found.summary))
     if found.best_step is not None:
-        say(f"Best step: {found.best_step} (highest held-out score)")
+        say(found.best_sentence())
     if found.forecast:
         say(found.forecast.sentence())
+    if best := evaluation.of_run(run, whole_evidence(run)):
+        say(f"\n{performance.scope(best, found.best_step is not None)} Ranges are 95% intervals.")
+        for line in performance.sentences(best):
+            console.print(Padding(plain(line), (0, 2), expand=False))
+        if classes := performance.class_table(best, MOST_ROWS):
+            _table(*classes)
     if found.heads:
         tallies = ((name, Counter(heads)) for name, heads in found.heads.items())
         _table(

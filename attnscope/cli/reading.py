@@ -34,9 +34,13 @@ def diagnose(
     """Say whether and how a run is overfitting, and what to try next."""
     from attnscope import diagnosis
     from attnscope.cli import printing
+    from attnscope.store.reader import open_run
 
-    found = diagnosis.diagnose(run, latency_ms, gpu_hours)
-    (printing.as_json if as_json else printing.diagnosis)(found)
+    found = diagnosis.diagnose(opened := open_run(run), latency_ms, gpu_hours)
+    if as_json:
+        printing.as_json(found)
+    else:
+        printing.diagnosis(found, opened)
     if check and found.verdict != "healthy":
         raise Exit(BAD_VERDICT)
 

@@ -58,7 +58,7 @@ def train(
         printing.notice("Stopped. Every finished epoch is kept, and the same command resumes.")
         raise
     if int(os.environ.get("RANK", 0)) == 0:
-        printing.diagnosis(diagnose(run))
+        printing.diagnosis(diagnose(run), run)
         printing.say(f"\nCheckpoints: {run.path / 'best.pt'} and last.pt")
         printing.suggest("view", run.path)
 

@@ -29,6 +29,7 @@ def assess(evidence: Evidence, guard: Callable[[], AbstractContextManager[object
         findings=findings,
         advice=advice.choose_model(evidence),
         step=evidence.main.step,
+        best_checkpoint=evidence.best_checkpoint(),
     )
 
 

@@ -106,6 +106,12 @@ class Evidence:
         rows = np.flatnonzero(competes)
         return int(self.steps[max(rows, key=lambda row: merit(scores[row], losses[row]))])
 
+    def best_checkpoint(self) -> str | None:
+        """The name of the best step's file."""
+        if self.checkpoint_step is not None:
+            return "best.pt"
+        return None if (best := self.best_step()) is None else self.info.checkpoints.get(best)
+
 
 def showing(table: ImageTable, rows: np.ndarray) -> dict[str, Any]:
     """The `evidence` and the `images` of a finding about some rows."""

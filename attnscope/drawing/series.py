@@ -80,11 +80,11 @@ def caption(capture: Capture, row: int) -> str:
     name = (task.in_words(capture.labels[row]) or name) if name.isdecimal() else name
     if "predicted" not in capture.arrays:
         return name
-    metrics = {key: capture.arrays[f"metrics/{key}"][row] for key in ("correct", "confidence")}
-    if not np.isfinite(metrics["confidence"]):
-        answer = "the output is not finite"
-    elif metrics["correct"] == 1:
-        answer = f"right, {metrics['confidence']:.0%}"
+    metrics, predicted = capture.metrics, np.asarray(capture.arrays["predicted"][row : row + 1])
+    if task.is_finite(predicted)[0]:
+        is_right = "correct" in metrics and metrics["correct"][row] == 1
+        answer = "right" if is_right else f"said {task.in_words(predicted[0])}"
+        answer += f", {metrics['confidence'][row]:.0%}" if "confidence" in metrics else ""
     else:
-        answer = f"said {task.in_words(capture.arrays['predicted'][row])}, {metrics['confidence']:.0%}"
+        answer = "the output is not finite"
     return f"{name}: {answer}" if name else answer

@@ -139,17 +139,12 @@ class _Search:
         losses = self.fits.losses(self.best, 32)
         return losses is not None and float(losses.mean()) < limit
 
-    def without_labels(self) -> None:
+    def without_labels(self, trusts_norms: bool) -> None:
         self.best = self.start
-        if self.fits.norms:
+        if trusts_norms and self.fits.norms:
             self.follow_norms(self.colours(with_rare=False), 1)
-            self.follow_norms(
-                (
-                    change | {"crop": 1.0} if "crop" in self.open else change
-                    for change in candidates.coarse_sizes(self.traits)
-                ),
-                None,
-            )
+            uncropped = {"crop": 1.0} if "crop" in self.open else {}
+            self.follow_norms((change | uncropped for change in candidates.coarse_sizes(self.traits)), None)
 
     def with_labels(self) -> None:
         """From coarse to fine, and again while anything changes."""
@@ -288,7 +283,7 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
             search.with_labels()
             search.take_exact_statistics(evidence_in(images.manifest))
         if not (is_informed := search.is_informed()):
-            search.without_labels() if trusts_norms else setattr(search, "best", loaded)
+            search.without_labels(trusts_norms)
         margins = search.margins() if is_informed else []
         is_confirmed = (
             has_labels and "train" in images.manifest.rows_by_split() and _is_confirmed(search, margins, is_informed)

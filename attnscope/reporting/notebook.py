@@ -14,7 +14,8 @@ from attnscope.store.reader import Run
 
 def to_html(shown: Capture | Diagnosis | Run) -> str:
     if isinstance(shown, Capture):
-        return parts.style() + report.tables({"all": shown}) + report.gallery(shown, series.examples(shown, 6))
+        tables = report.tables({shown.split: shown}, {shown.split: shown.predictions} if shown.predictions else {})
+        return parts.style() + tables + report.gallery(shown, series.examples(shown, 6))
     if isinstance(shown, Diagnosis):
         return parts.style() + parts.diagnosis(shown)
     heading = Markup("<p>{}: {}</p>").format(shown.path.name, summaries.description(shown))

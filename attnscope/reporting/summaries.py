@@ -12,6 +12,7 @@ from attnscope.intervals import mean_interval
 from attnscope.metrics.table import explain, headline, title
 from attnscope.schema.capture import Capture
 from attnscope.schema.manifest import short_name
+from attnscope.schema.predictions import Predictions
 from attnscope.schema.preprocess import SETTINGS
 from attnscope.schema.run_info import Choice, RunInfo, SettingSource
 from attnscope.store.reader import Run
@@ -79,23 +80,34 @@ def settings(info: RunInfo) -> list[list[str]]:
     return [[name.capitalize(), ": ".join(filter(None, (x, _sureness(said.get(name)))))] for name, x in shown.items()]
 
 
-def metrics(captures: Mapping[str, Capture]) -> Rows:
+def _shown(capture: Capture) -> list[str]:
+    """The probes' accuracy is not the split's, so it is left out."""
+    return [name for name in headline(capture) if not (capture.is_sample and name in ("correct", "error"))]
+
+
+def metrics(captures: Mapping[str, Capture], predictions: Mapping[str, Predictions]) -> Rows:
+    first = next(iter(captures.values()))
     columns = ["", *(f"{'mean' if split == 'all' else SPLIT_NAMES[split]} (95% interval)" for split in captures), ""]
-    return columns, [
-        [
-            title(name),
-            *(f"{mean_interval(c.metrics.get(name, np.zeros(0))):.2f}" for c in captures.values()),
-            explain(name),
-        ]
-        for name in headline(next(iter(captures.values())))
-    ]
+    rows, has_probes = [], any(capture.is_sample for capture in captures.values())
+    if any(found.counted.any() for found in predictions.values()):
+        key, scored = first.info.task.score_key, [predictions[split] for split in captures]
+        rows.append([title(key), *(f"{found.score():.2f}" for found in scored), explain(key)])
+        if has_probes:
+            counts = (f"{'a sample of' if x.is_sample else 'all'} {int(x.counted.sum()):,}" for x in scored)
+            rows.append(["Images scored", *counts, f"At step {first.step}."])
+    if has_probes:
+        rows.append(["Images with maps", *(f"{len(x):,}" for x in captures.values()), "The rows below are of these."])
+    for name in _shown(first):
+        means = (mean_interval(x.metrics.get(name, np.zeros(0))) for x in captures.values())
+        rows.append([title(name), *(f"{mean:.2f}" for mean in means), explain(name)])
+    return columns, rows
 
 
 def by_class(capture: Capture, most: int = 20) -> Rows | None:
     targets = np.array(capture.target_names)
     if capture.labels.dtype.kind != "i" or not 1 < len(classes := np.unique(targets).tolist()) <= most:
         return None
-    names = [name for name in headline(capture) if name.endswith(("correct", "scatter", "stability"))][:4]
+    names = [name for name in _shown(capture) if name.endswith(("correct", "scatter", "stability"))][:4]
     rows = [[c, *(f"{mean_interval(capture.metrics[n][targets == c]):.2f}" for n in names)] for c in classes]
     return ["Class", *map(title, names)], rows
 
@@ -113,9 +125,9 @@ def ranking(capture: Capture) -> Rows | None:
     return ["Most faithful first", "Insertion (higher)", "Deletion (lower)", "Difference"], rows
 
 
-def tables(captures: Mapping[str, Capture]) -> list[Rows]:
+def tables(captures: Mapping[str, Capture], predictions: Mapping[str, Predictions]) -> list[Rows]:
     first = next(iter(captures.values()))
-    return list(filter(None, (metrics(captures), by_class(first), ranking(first))))
+    return list(filter(None, (metrics(captures, predictions), by_class(first), ranking(first))))
 
 
 def remarks(captures: Mapping[str, Capture], with_folders: bool = True, most: int | None = 5) -> list[str]:

@@ -80,13 +80,17 @@ class Capture(ImageTable, ShownInNotebooks):
         return self.info.notes
 
     @property
+    def is_sample(self) -> bool:
+        """Whether only some of the split's images have maps."""
+        return len(self) + len(self.skipped) < self.info.splits.get(self.split, 0)
+
+    @property
     def predictions(self) -> Predictions | None:
         """The model's answers on these images. None for a model with no head."""
         if self.logits is None:
             return None
         arrays = {name: self.arrays[name] for name in predictions.ARRAYS if name in self.arrays}
-        is_sample = len(self) + len(self.skipped) < self.info.splits.get(self.split, 0)
-        return Predictions(arrays, self.split, self.info.task, is_sample)
+        return Predictions(arrays, self.split, self.info.task, self.is_sample)
 
     def head_means(self, metric: str) -> dict[str, np.ndarray]:
         """[head] by layer: the mean over the images of `metric`, which is one of a `Layer`'s."""

@@ -66,3 +66,11 @@ class Diagnosis(ShownInNotebooks):
     advice: list[str] = field(default_factory=list)
     step: int = 0
     """The step that was judged."""
+    best_checkpoint: str | None = None
+    """The name of the file that holds the best step's weights, where one is known."""
+
+    def best_sentence(self) -> str:
+        if self.best_step is None:
+            return ""
+        saved = f", saved as {self.best_checkpoint}" if self.best_checkpoint else ""
+        return f"Best step: {self.best_step} (highest held-out score){saved}."

@@ -32,6 +32,7 @@ class MultiClass(Task):
     """A softmax over two or more logits. In every score and mean, each class weighs alike."""
 
     name, score_key, score_name = "multiclass", "accuracy", "balanced accuracy"
+    score_meaning = "That is the share of images that it gets right, with rare classes counting as much as common ones."
 
     @classmethod
     def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:

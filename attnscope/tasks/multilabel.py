@@ -52,6 +52,7 @@ class MultiLabel(Task):
     """A sigmoid for each class. The score is the mean over classes of sensitivity and specificity at one half."""
 
     name, score_key, score_name = "multilabel", "accuracy", "balanced accuracy per label"
+    score_meaning = "That is how often it is right about a label, with present and absent ones counting alike."
 
     @classmethod
     def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:

@@ -29,6 +29,7 @@ class Regression(Task):
     """The score is R², the share of the labels' variance that the model explains, averaged over its outputs."""
 
     name, score_key, score_name = "regression", "r2", "explained variance (R²)"
+    score_meaning = "That is how much of the variation among the true values its answers account for."
     against_misreading = (
         "Give the targets in the unit that the model predicts. If it is a classifier, say so with --task."
     )

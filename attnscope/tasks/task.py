@@ -44,6 +44,8 @@ class Task(ABC):
     """The score's name in a run's history."""
     score_name: ClassVar[str]
     """The score's name in a sentence."""
+    score_meaning: ClassVar[str]
+    """A sentence that explains the score to someone outside machine learning."""
     against_misreading: ClassVar[str] = (
         "Give the classes in the order of the model's outputs with --classes, and number them alike in both splits."
     )

@@ -20,7 +20,8 @@ MOST_REMARKS = 20
 @st.cache_resource(max_entries=64, show_spinner=False)
 def _assessed(_run: Run, step: int | None, stamp: object) -> tuple[Diagnosis, list[summaries.Rows], list[str]]:
     evidence = whole_evidence(_run, step)
-    return assess_run(_run, evidence, step), summaries.tables(evidence.captures), summaries.remarks(evidence.captures)
+    tables = summaries.tables(evidence.captures, evidence.predictions)
+    return assess_run(_run, evidence, step), tables, summaries.remarks(evidence.captures)
 
 
 def _written(run: Run, summary: Path) -> list[int]:
