@@ -18,7 +18,7 @@ from attnscope.schema.preprocess import IMAGENET, Preprocess
 Change = dict[str, Any]
 """Fields of a `Preprocess`."""
 SMALLEST, LARGEST = 28, 518
-COARSE_SIZES = (32, 64, 96, 128, 160, 224, 299)
+COARSE_SIZES = (32, 48, 64, 96, 128, 160, 224, 299)
 COMMON_SIZES = (
     28, 32, 48, 64, 80, 96, 100, 112, 120, 128, 144, 150, 160, 176, 180, 192, 200, 224, 227, 240, 250, 256, 260, 288,
     299, 300, 320, 380, 384, 400, 448, 480, 512, 518,

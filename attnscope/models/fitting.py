@@ -72,7 +72,7 @@ def _guesses(name: str, weights: Weights, stated: dict[str, Any]) -> Iterator[di
     classes = {"num_classes": 0 if head is None else len(head)}
     # Not every constructor takes what a script states.
     for said in (stated, *({key: value} for key, value in stated.items() if len(stated) > 1), {}) if stated else ({},):
-        yield said | arguments | classes
+        yield arguments | said | classes
     yield arguments
 
 

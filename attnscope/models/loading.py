@@ -1,5 +1,6 @@
 """From whatever MODEL can be to a loaded model."""
 
+import copy
 import os
 import re
 from contextlib import suppress
@@ -15,7 +16,17 @@ from torch import nn
 from attnscope import tasks
 from attnscope.engine import guard
 from attnscope.errors import InputError, ModelError, first_line, some
-from attnscope.models import architectures, checkpoint_folders, checkpoints, fitting, heads, hub, recognise, state_dicts
+from attnscope.models import (
+    architectures,
+    checkpoint_folders,
+    checkpoints,
+    fitting,
+    heads,
+    hub,
+    readings,
+    recognise,
+    state_dicts,
+)
 from attnscope.models.loaded import Loaded, Request
 from attnscope.models.published import DESCRIBED, PUBLISHED, built_for, describe
 from attnscope.schema.preprocess import MAX_SIDE, SETTINGS, Preprocess
@@ -111,6 +122,19 @@ def _with_rest(loaded: Loaded, sets: dict[str, state_dicts.Weights], where: str,
     )
 
 
+def _with_input_transform(loaded: Loaded, request: Request) -> Loaded:
+    """torchvision's GoogLeNet and Inception rescale their input only if they began from pretrained weights."""
+    if not getattr(loaded.model, "transform_input", False) or not request.images:
+        return loaded
+    plain = replace(loaded, model=copy.copy(loaded.model))
+    plain.model.transform_input = False  # type: ignore[assignment]
+    best = readings.choose_model([option.obeying(request) for option in (loaded, plain)], request.images)
+    if not best or best[0] == 0:
+        return loaded
+    choice = Choice(SettingSource.EVIDENCE, f"with transform_input=False: {best[1]}")
+    return replace(plain, choices=plain.choices | {"architecture": choice})
+
+
 def _from_file(path: Path, request: Request) -> Loaded:
     content = checkpoints.read(path)
     try:
@@ -135,7 +159,7 @@ def _from_file(path: Path, request: Request) -> Loaded:
         loaded = loaded.changed(OF_FINE_TUNING, squash=True, crop=1.0, interpolation="bilinear")
     with suppress(InputError):  # a script's "mean" may be anything
         loaded = loaded.stating(AS_STATED, said.preprocessing)
-    return loaded
+    return _with_input_transform(loaded, request)
 
 
 def _pretrained(name: str, request: Request) -> Loaded:

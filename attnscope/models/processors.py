@@ -1,7 +1,6 @@
 """The image processors of the transformers library. They are called, and their settings are measured, not read."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,6 @@ class Processor:
         return values
 
 
-@cache
 def saved_with(name: str) -> Any:
     """The processor in a model's folder or on the hub, or None."""
     import transformers

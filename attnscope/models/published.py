@@ -62,5 +62,5 @@ def describe(model: nn.Module | Loaded, request: Request) -> Loaded:
     name = (getattr(inner, "pretrained_cfg", None) or {}).get("architecture", type(module).__name__)
     loaded = with_defaults(module, name, of_timm(inner))
     if hasattr(inner, "config_class") and not request.preprocess:
-        loaded = processors.with_processor(loaded, processors.saved_with(inner.config.name_or_path))  # type: ignore[union-attr]
+        loaded = processors.with_processor(loaded, processors.saved_with(inner.config.name_or_path))  # type: ignore[union-attr, arg-type]
     return loaded.obeying(request)

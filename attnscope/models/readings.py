@@ -31,6 +31,7 @@ IMAGES = 96
 KEPT_PIXELS = 1 << 21
 """A larger image is held reduced."""
 BATCH_PIXELS = 8 * 224 * 224
+NORM_BATCH = 16
 FEWEST_LABELLED = 8
 SCALE, PLAIN_SHARE = 2.0, 0.3
 
@@ -122,16 +123,19 @@ class Fits:
                             return made
         return nullcontext()
 
+    def _outputs(self, reading: Loaded, done: int, count: int) -> Tensor:
+        """Of the next batch after the first `done` examples, where `count` are wanted in all."""
+        images = self.examples.values(reading, range(done, min(done + _batch_size(reading), count)))
+        self._backend = self._backend or self._fastest(images[:2])
+        with self._backend, torch.no_grad():
+            return self._call(images)
+
     def logits(self, reading: Loaded, count: int) -> np.ndarray | None:
         """[image, output] of the first `count` examples. None where the model does not take such input."""
         key, count = (reading.preprocess, reading.processor is None), min(count, len(self.examples))
-        batch = _batch_size(reading)
         while (done := len(self._logits.get(key, ()))) < count:
-            images = self.examples.values(reading, range(done, min(done + batch, count)))
-            self._backend = self._backend or self._fastest(images[:2])
             try:
-                with self._backend, torch.no_grad():
-                    output = self._call(images)
+                output = self._outputs(reading, done, count)
             except (RuntimeError, AssertionError, ValueError):
                 return None
             if output.ndim != 2:
@@ -230,6 +234,22 @@ class Fits:
                     )
                 self._distances[key] = float(np.nan_to_num(np.mean(gaps), nan=np.inf))
         return self._distances.get(key, np.inf)
+
+
+class FitsInBatches(Fits):
+    """With each batch norm using its batch's own statistics, as in training.
+
+    Stored statistics lag behind weights that were still changing fast, and a wrong reading may happen to suit them.
+    """
+
+    def _outputs(self, reading: Loaded, done: int, count: int) -> Tensor:
+        end = min(done + NORM_BATCH, len(self.examples))
+        images = self.examples.values(reading, range(max(end - NORM_BATCH, 0), end))
+        with ExitStack() as undo, torch.no_grad():
+            for norm in self.norms:
+                undo.callback(vars(norm).update, training=norm.training, track_running_stats=True)
+                vars(norm).update(training=True, track_running_stats=False)
+            return self._call(images)[done - end :]
 
 
 def evidence_in(manifest: Manifest) -> Manifest:

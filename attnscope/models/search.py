@@ -14,7 +14,7 @@ from attnscope.models import candidates
 from attnscope.models.candidates import Change, Traits
 from attnscope.models.loaded import Loaded
 from attnscope.models.published import built_for
-from attnscope.models.readings import IMAGES, Examples, Fits, evidence_in
+from attnscope.models.readings import IMAGES, Examples, Fits, FitsInBatches, evidence_in
 from attnscope.progress import counting
 from attnscope.schema.manifest import HELD_OUT, Manifest
 from attnscope.schema.preprocess import SETTINGS, Preprocess
@@ -31,6 +31,8 @@ CLOSE = 0.08
 NORMS_WEIGHT, LEAVING_PROCESSOR = 0.6, 0.1
 NORMS_AGREE, NORMS_FROZEN = 0.3, 0.6
 """Distances from the batch norms' statistics: of the right reading, and of norms that were never trained on it."""
+LAGGING = 0.5
+"""The loss with each batch's own statistics, over that with the stored ones, below which those lag behind training."""
 BY_LOSS = Choice(SettingSource.EVIDENCE, "the best fit to the labelled images")
 BY_NORMS = Choice(SettingSource.EVIDENCE, "closest to the batch norms' stored statistics")
 CORE = ("size", "resize", "normalisation")
@@ -48,6 +50,8 @@ class _Search:
     def __init__(self, loaded: Loaded, fits: Fits, open_settings: set[str], tick: Callable[[int], None]) -> None:
         self.start = self.best = loaded
         self.fits, self.examples, self.open, self._tick = fits, fits.examples, open_settings, tick
+        self.stored = fits
+        """With the batch norms' stored statistics, as the run is scored. `fits` may come to use others."""
         self.traits = Traits.of(fits.examples)
         self.has_trained_norms = False
         """Whether the batch norms' statistics are of these images."""
@@ -146,9 +150,7 @@ class _Search:
             uncropped = {"crop": 1.0} if "crop" in self.open else {}
             self.follow_norms((change | uncropped for change in candidates.coarse_sizes(self.traits)), None)
 
-    def with_labels(self) -> None:
-        """From coarse to fine, and again while anything changes."""
-        traits = self.traits
+    def with_labels(self, in_batches: Fits) -> None:
         if self.fits.norms:
             usual = self.nearest_to_norms(self.colours(with_rare=False), 1)[0]
             rare = self.nearest_to_norms(self.colours(with_rare=True), 1)[0]
@@ -156,6 +158,15 @@ class _Search:
             self.has_trained_norms = usual[0] < 1.25 * NORMS_FROZEN or rare[0] < NORMS_AGREE
             if self.has_trained_norms:
                 self.best = rare[1] if rare[0] < 0.5 * usual[0] else usual[1]
+        self.sweep()
+        stored, own = (fits.losses(self.best, 32) for fits in (self.fits, in_batches if self.fits.norms else self.fits))
+        if stored is not None and own is not None and own.mean() < LAGGING * stored.mean():
+            self.fits, self.raced = in_batches, {}
+            self.sweep()
+
+    def sweep(self) -> None:
+        """From coarse to fine, and again while anything changes."""
+        traits = self.traits
         self.race({"squash": squash, "crop": 1.0} for squash in (True, False) if not traits.is_square)
         for sweep in range(MOST_SWEEPS):
             changed = [self.race(candidates.coarse_sizes(traits)) if sweep == 0 or not self.is_informed() else False]
@@ -249,9 +260,9 @@ def _rivals(search: _Search, margins: list[tuple[float, Loaded]], manifest: Mani
     held_out = next((rows[split] for split in HELD_OUT if split in rows), None)
     if not close or not held_out or "train" not in rows or not len(examples := Examples(manifest.take(held_out), 128)):
         return []
-    sides = (search.fits, Fits(search.best, examples, list(dict.fromkeys(manifest.targets)), task))
-    base = [_score(fits, search.best, search.fits) for fits in sides]
-    shifts = ([_score(fits, x, search.fits) - own for fits, own in zip(sides, base, strict=True)] for x in close)
+    sides = (search.stored, Fits(search.best, examples, list(dict.fromkeys(manifest.targets)), task))
+    base = [_score(fits, search.best, search.stored) for fits in sides]
+    shifts = ([_score(fits, x, search.stored) - own for fits, own in zip(sides, base, strict=True)] for x in close)
     return [Rival(_flags(reading, search.best), *shift) for reading, shift in zip(close, shifts, strict=True)]
 
 
@@ -280,7 +291,7 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
     with guard.borrowed(loaded.model), counting("Working out the preprocessing", None, progress) as tick:
         search = _Search(loaded, Fits(loaded, examples, targets if has_labels else [], task), open_settings, tick)
         if search.fits.losses(loaded, ROUNDS[0][0]) is not None:
-            search.with_labels()
+            search.with_labels(FitsInBatches(loaded, examples, targets, task))
             search.take_exact_statistics(evidence_in(images.manifest))
         if not (is_informed := search.is_informed()):
             search.without_labels(trusts_norms)

@@ -44,6 +44,8 @@ def _innermost(dataset: Any) -> Any:
 
 def _switched(dataset: Any, held_out: Any) -> Any:
     """A shallow copy with the held-out set's value for each transform and switch, such as `augment`."""
+    if hasattr(dataset, "with_transform") and hasattr(held_out, "format"):  # of the datasets library
+        return dataset.with_transform(held_out.format["format_kwargs"].get("transform"))
     own = copy.copy(dataset)
     if type(dataset) is Subset:
         own.dataset = _switched(dataset.dataset, held_out)
