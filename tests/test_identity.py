@@ -207,3 +207,35 @@ def test_a_run_holds_all_that_is_needed_to_train_it_again(runs):
     again = attnscope.train(**run.info.train_config.options())
     assert (again.info.identity, again.manifest()) == (run.info.identity, run.manifest())
     np.testing.assert_array_equal(np.asarray(again.load().logits), np.asarray(run.load().logits))
+
+
+def test_one_recorder_whose_model_starts_afresh_keeps_the_two_apart():
+    model, images = vit(), noise()
+    with Recorder(model, "run", images, images, quiet=True) as recorder:
+        for step in range(6):
+            if step == 3:
+                model.load_state_dict(vit().state_dict())
+            train_epoch(model, images)
+            recorder.record(step)
+    assert (attnscope.open_run("run").steps, attnscope.open_run("run/earlier/1").steps) == ([3, 4, 5], [0, 1, 2])
+
+
+def test_steps_that_a_copy_left_from_another_run_are_named_and_not_used(begun):
+    images, _ = begun
+    shutil.copytree("run", "laptop")
+    with Recorder(vit(), "run", images, images, quiet=True) as recorder:
+        for step in (0, 1):
+            recorder.record(step)
+    shutil.copytree("run", "laptop", dirs_exist_ok=True)
+    with pytest.warns(attnscope.DamageWarning):
+        found = attnscope.diagnose("laptop")
+    assert (found.step, found.findings[-1].name) == (1, "damaged_files")
+
+
+def test_a_notebook_cell_that_is_run_again_takes_over_its_folder():
+    images = noise()
+    Recorder(vit(), "run", images, images).record(0)
+    kept = Recorder(vit(), "run", images, images)
+    kept.record(0)
+    again = Recorder(vit(), "run", images, images)
+    assert again.record(0) and not again.failures and not kept.record(1)

@@ -200,3 +200,23 @@ def test_training_in_the_transformers_trainer():
 
     assert all(map(torch.equal, fit(False), fit(True)))
     assert attnscope.open_run("run").steps == [0, 1, 2]
+
+
+class Stateful(torch.utils.data.Dataset):
+    """It augments from a generator of its own, and keeps what it has made."""
+
+    def __init__(self):
+        self.images, self.random, self.cache = noise(), np.random.default_rng(0), {}
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, row):
+        image, label = self.images[row]
+        return self.cache.setdefault(row, image * self.random.uniform(0.5, 1.5)), label
+
+
+def test_a_data_sets_own_generator_and_cache_are_left_as_found():
+    with Recorder(resnet(), "run", train := Stateful(), noise(), quiet=True) as recorder:
+        recorder.record(0)
+    assert not train.cache and train.random.random() == np.random.default_rng(0).random()

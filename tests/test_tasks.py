@@ -1,5 +1,8 @@
 """Each task's figures, against scikit-learn's and torch's."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
 
+import attnscope
+from attnscope.drawing import series
 from attnscope.tasks import task_for
 from attnscope.tasks.task import Answers
 from tests.support import close
@@ -37,3 +42,48 @@ def test_a_target_that_is_no_class_is_never_rounded_to_one():
     task = task_for(3)(3, class_order={"cat": 2})
     targets = ["cat", "dog", 1, 1.0, 0.6, 3, -100, (0.1, 0.0, 0.9), (1.0, 1.0, 0.0), None]
     assert task.labels(targets).tolist() == [2, -1, 1, 1, -1, -1, -1, 2, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "targets", "name"),
+    [
+        (1, [0, 1], "binary"),
+        (1, [0.0, 1.0], "binary"),
+        (1, ["bad", "good"], "binary"),
+        (1, [0.2, 0.5, 0.9], "regression"),
+        (1, ["23", "41", "67"], "regression"),
+        (2, [(0.1, 7.0), (0.5, 3.0), (0.9, 1.0)], "regression"),
+        (3, [0, 1, 2], "multiclass"),
+        (3, [(1.0, 0.0, 0.0), (0.0, 0.0, 1.0)], "multiclass"),
+        (3, [(1.0, 1.0, 0.0), (0.0, 0.0, 1.0)], "multilabel"),
+        (3, ["a|b", "c", "b", "a"], "multilabel"),
+    ],
+)
+def test_the_task_is_told_from_the_targets(outputs, targets, name):
+    assert task_for(outputs, targets).name == name
+
+
+@pytest.mark.parametrize(
+    ("task", "label", "caption"),
+    [
+        ("binary", lambda n: "ab"[n % 2], r"[ab]: (right|said [ab]), \d+%"),
+        ("multilabel", lambda n: ("a", "b", "a|c", "b|c")[n % 4], r"[abc|]+: (right|said [\w, ]+), \d+%"),
+        ("regression", lambda n: 100.5 + n, r"1\d\d.5: said [\d.]+"),
+    ],
+)
+def test_each_task_trains_and_is_captured_reported_and_exported(cli, data, task, label, caption):
+    files = sorted(data.glob("images/*/*/*.jpg"))
+    rows = (f"{file},{label(n)},{file.parts[-3]}" for n, file in enumerate(files))
+    Path("list.csv").write_text("\n".join(["file,label,split", *rows]))
+    flags = ["--task", task] if task == "binary" else []
+    assert (
+        cli("train", "list.csv", "--model", "resnet-mini", "--epochs", 2, "--size", 32, "--out", "run", *flags)[0] == 0
+    )
+    again, best = attnscope.capture_run("run/best.pt", "list.csv", "again"), attnscope.evaluate("run")
+    assert again.info.task_name == task
+    close(again.predictions().logits, best.predictions.logits)
+    assert re.fullmatch(caption, series.caption(again.load(), 0)) and again.load().maps["gradcam"].any()
+    for command in (["report", "run"], ["export", "run"], ["diagnose", "again"], ["compare", "run", "again"]):
+        code, printed = cli(*command)
+        assert code == 0
+    assert "level" in printed

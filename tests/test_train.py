@@ -132,7 +132,7 @@ def test_the_split_does_not_depend_on_the_input_size(data, monkeypatch):
 def test_a_nan_loss_is_named_and_what_was_recorded_is_kept(data):
     with pytest.raises(attnscope.ModelError, match="NaN or infinite in epoch 1"):
         attnscope.train(data, "vit-mini", "run", lr=1e30, **SMALL)
-    assert attnscope.open_run("run").steps == [0]
+    assert (attnscope.open_run("run").steps, attnscope.diagnose("run").verdict) == ([0], "diverged")
 
 
 def test_comparison_figures_are_those_of_the_best_checkpoints(data, runs):

@@ -161,7 +161,7 @@ class _Search:
         self.sweep()
         stored, own = (fits.losses(self.best, 32) for fits in (self.fits, in_batches if self.fits.norms else self.fits))
         if stored is not None and own is not None and own.mean() < LAGGING * stored.mean():
-            self.fits, self.raced = in_batches, {}
+            self.fits, self.raced, self.has_trained_norms = in_batches, {}, True
             self.sweep()
 
     def sweep(self) -> None:
@@ -221,6 +221,8 @@ def _is_confirmed(search: _Search, margins: list[tuple[float, Loaded]], is_infor
         return False
     if best.processor or not search.open & set(CORE):
         return True
+    if search.fits is not search.stored and "normalisation" in search.open:
+        return False  # A batch's own statistics hide the normalisation, and the stored ones may be pretraining's.
     distance = search.fits.norm_distance(best, 32)
     if distance < NORMS_FROZEN:
         return distance < NORMS_AGREE * (1 if has_learned else 2 / 3)

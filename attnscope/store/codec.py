@@ -25,7 +25,7 @@ MANIFEST_COLUMNS = {"ids": "id", "files": "path", "splits": "split", "split_grou
 
 def _typed(stored: Any, kind: type[T]) -> T:
     try:
-        return msgspec.convert(stored, kind)
+        return msgspec.convert(stored, kind, str_keys=True)
     except (msgspec.ValidationError, InputError) as error:
         raise hdf5.Malformed(f"its description does not fit the format ({error})") from error
 
