@@ -71,5 +71,6 @@ def test_the_reference_names_every_option():
     rows = (ROOT / "docs/reference.md").read_text().splitlines()
     for name, command in typer.main.get_command(app).commands.items():
         row = next(row for row in rows if row.startswith(f"| `{name}"))
-        flags = [(option.secondary_opts or option.opts)[0] for option in command.params]
-        assert {flag for flag in flags if flag.startswith("--")} == set(re.findall(r"--[a-z-]+", row))
+        spellings = [{*x.opts, *x.secondary_opts} for x in command.params if x.opts[0].startswith("--")]
+        listed = set(re.findall(r"--[a-z-]+", row))
+        assert all(flags & listed for flags in spellings) and listed <= set().union(*spellings)
