@@ -93,6 +93,12 @@ def curves(run: AnyRun) -> Figure:
         axes.set_title(panel.title, loc="left", fontsize=10, **AS_TEXT)
         for name, values in panel.lines.items():
             axes.plot(history["step"], values, color=series.SPLIT_COLOURS.get(name), label=name)
+        for name, is_of_all in panel.of_all.items():
+            axes.plot(
+                history["step"][is_of_all], panel.lines[name][is_of_all], "o", color=series.SPLIT_COLOURS.get(name)
+            )
+        if panel.of_all:
+            axes.set_title("dots: all images; before: a sample", loc="right", fontsize=7.5)
         for (name, step), style in zip(reversed(marks.items()), ("--", ":"), strict=False):
             axes.axvline(step, color="0.4", linestyle=style, linewidth=1, label=name)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

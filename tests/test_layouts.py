@@ -91,6 +91,9 @@ def test_a_lists_split_column(column, train, val, flags):
     [
         ("file,label,fold", ["a,0", "b,1"], "--splits"),
         ("file,label,split", ["a,train", "b,later"], "--splits"),
+        ("file,label,split_id", ["a,0", "b,1"], "--splits"),
+        ("file,x,y", ["0.1,0.2", "0.3,0.4"], "--label-column"),
+        ("file,category,target", ["a,0", "a,1"], "--label-column"),
         ("file,breed,colour", ["a,red", "b,tan"], "--label-column"),
     ],
 )
@@ -133,3 +136,16 @@ def test_masks_pair_up_where_names_repeat_in_many_folders():
             Path(root, f"class{n}").mkdir(parents=True)
             Path(root, f"class{n}", "0.png").touch()
     assert all(Path(x.region.mask).parts[-2:] == Path(x.path).parts[-2:] for x in list_images("images", "masks"))
+
+
+@pytest.mark.parametrize("folders", ["train train_extra val", "fold0/train fold0/val fold1/train fold1/val"])
+def test_several_folders_of_one_split_are_never_merged(folders):
+    written(*(f"set/{folder}/{kind}/1.png" for folder in folders.split() for kind in ("cat", "dog")))
+    with pytest.raises(attnscope.InputError, match=r"--splits|Give one"):
+        list_images("set")
+
+
+def test_a_list_keeps_the_splits_that_its_paths_lie_in():
+    written(*(names := [f"{split}/{kind}.png" for split, kind in BOTH_IN_BOTH]))
+    Path("list.csv").write_text("\n".join(f"{name},{Path(name).stem}" for name in names))
+    assert facts(list_images("list.csv")) == BOTH_IN_BOTH

@@ -6,6 +6,7 @@ import tracemalloc
 import lightning.pytorch as lightning
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -281,3 +282,52 @@ def test_the_trainers_own_preparation_and_class_names(where):
     for split, rows in (("train", TRAIN), ("val", VAL)):
         close(run.predictions(split=split).logits, model.eval()(pixels([photos[row] for row in rows])).logits)
     assert run.info.classes == names
+
+
+class Transformed(Dataset):
+    def __init__(self, rows, *steps):
+        self.rows, self.transform = rows, transforms.Compose(steps)
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, n):
+        return None if self.rows[n] is None else (self.transform(PIXELS[self.rows[n]]), LABELS[self.rows[n]])
+
+
+def test_a_step_that_only_sounds_random_is_kept():
+    always, model = transforms.RandomInvert(p=1), resnet()
+    run = recorded(model, Transformed(TRAIN, transforms.RandomRotation(30), always), Transformed(VAL, always))
+    assert_scores(run, model, train=1 - PIXELS[TRAIN], val=1 - PIXELS[VAL])
+
+
+def test_a_normalisation_that_the_held_out_set_lacks_stays_in_training():
+    train, model = Transformed(TRAIN, transforms.RandomRotation(30), normalised), resnet()
+    assert_scores(recorded(model, train, Transformed(VAL)), model, train=normalised(PIXELS[TRAIN]), val=PIXELS[VAL])
+
+
+def test_images_that_the_users_collate_fn_drops_are_listed():
+    def loader(rows):
+        return DataLoader(
+            Transformed([None, *rows], normalised), 8, collate_fn=lambda x: default_collate([*filter(None, x)])
+        )
+
+    assert_scores_normalised(recorded(model := resnet(), loader(TRAIN), loader(VAL)), model)
+
+
+def test_batches_that_lightning_never_reaches_are_no_training_images():
+    run = fitted(Lit(), train=lambda loader: DataLoader(loader.dataset, 10), limit_train_batches=2)
+    assert run.info.splits["train"] == 20
+
+
+@pytest.mark.parametrize("name", ["resnet_mini", "vit_mini"])
+def test_a_loop_that_normalises_after_the_loader_never_gets_a_wrong_verdict(name):
+    model = timm.create_model(name, num_classes=4, **({"img_size": 32} if name == "vit_mini" else {}))
+    optimiser = torch.optim.Adam(model.parameters(), 1e-3)
+    for _ in range(80):
+        F.cross_entropy(model(normalised(PIXELS[TRAIN])), LABELS[TRAIN]).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    assert (model(normalised(PIXELS[TRAIN])).argmax(1) == LABELS[TRAIN]).all()
+    run = recorded(model, *(TensorDataset(PIXELS[rows], LABELS[rows]) for rows in (TRAIN, VAL)))
+    assert attnscope.diagnose(run).verdict in ("not_enough_data", "overfitting")

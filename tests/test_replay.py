@@ -1,5 +1,6 @@
 """A folder of checkpoints becomes one run, with a step for each."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -23,9 +24,19 @@ def held_out(data):
     )
 
 
+def course(count):
+    """Models whose weights wander on from one to the next, as in training."""
+    models = [resnet()]
+    while len(models) < count:
+        models.append(copy.deepcopy(models[-1]))
+        for parameter in models[-1].parameters():
+            parameter.data += 0.02 * torch.randn_like(parameter)
+    return models
+
+
 def saved(name, wrap=lambda weights, epoch: weights):
     Path("saved").mkdir()
-    models = {epoch: resnet() for epoch in (2, 9, 10)}
+    models = dict(zip((2, 9, 10), course(3), strict=True))
     for epoch, model in models.items():
         torch.save(wrap(model.state_dict(), epoch), Path("saved", name.format(epoch=epoch, other=99 - epoch)))
     return models
@@ -40,6 +51,7 @@ def as_lightning_does(weights, epoch):
     [
         ("epoch_{epoch}_acc0.{other}.pth",),
         ("resnet18_{epoch}.pt",),
+        ("{epoch}epoch_{other}acc.pt",),
         ("{other}.pt", lambda weights, epoch: {"model": weights, "epoch": epoch}),
         ("epoch={epoch}-step={other}.ckpt", as_lightning_does),
     ],
@@ -92,8 +104,38 @@ def test_what_has_no_place_in_the_order_is_listed():
     assert found.skipped.keys() == {"saved/best.pt", "saved/epoch11.pt"} and "epoch9" in found.skipped["saved/best.pt"]
 
 
-def test_two_trainings_in_one_folder_are_refused():
-    saved("fold0_epoch{epoch}.pt")
-    torch.save(resnet().state_dict(), "saved/fold1_epoch9.pt")
-    with pytest.raises(attnscope.ModelError, match="several trainings"):
-        checkpoint_folders.find(Path("saved"))
+def found_among(names):
+    """The names are in the order of training."""
+    for name, model in zip(names.split(), course(len(names.split())), strict=True):
+        Path("saved", name).parent.mkdir(parents=True, exist_ok=True)
+        torch.save(model.state_dict(), Path("saved", name))
+    Path("saved/config.json").write_text('{"lr": 0.001}')
+    return checkpoint_folders.find(Path("saved"))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "lr1e-03_epoch1.pt lr1e-05_epoch2.pt lr1e-04_epoch10.pt",
+        "epoch_2/model.pt epoch_10/model.pt",
+        "weights.01-0.90.pt weights.02-0.50.pt weights.10-0.70.pt",
+        "epoch_3.pt epoch_6.pt final.pt",
+    ],
+)
+def test_the_order_is_that_of_training(names):
+    assert list(found_among(names).names.values()) == names.split()
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ("model_fold0.pt model_fold1.pt", "several trainings"),
+        ("a_epoch1.pt a_epoch2.pt b_epoch2.pt", "several trainings"),
+        ("stage1_epoch4.pt stage1_epoch8.pt stage2_epoch3.pt stage2_epoch6.pt", "do not follow each other"),
+        ("epoch0_iter300.pt epoch1_iter100.pt epoch1_iter400.pt epoch2_iter200.pt", "do not follow each other"),
+        ("model_acc61.pt model_acc74.pt model_acc70.pt", "tell an epoch"),
+    ],
+)
+def test_an_order_that_is_in_doubt_is_refused(names, cause):
+    with pytest.raises(attnscope.ModelError, match=cause):
+        found_among(names)

@@ -57,6 +57,10 @@ def test_a_target_that_is_no_class_is_never_rounded_to_one():
         (3, [(1.0, 0.0, 0.0), (0.0, 0.0, 1.0)], "multiclass"),
         (3, [(1.0, 1.0, 0.0), (0.0, 0.0, 1.0)], "multilabel"),
         (3, ["a|b", "c", "b", "a"], "multilabel"),
+        (None, ["scab", "rust", "scab rust"], "multilabel"),
+        (None, ["['a', 'b']", "['a']"], "multilabel"),
+        (None, ["mild", "very mild", "severe"], "multiclass"),
+        (None, ["corn rust", "corn blight", "rice rust", "rice blight", "rye rust", "rye blight"], "multiclass"),
     ],
 )
 def test_the_task_is_told_from_the_targets(outputs, targets, name):

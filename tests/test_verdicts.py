@@ -1,5 +1,7 @@
 """The verdict on planted answers: all images, one score, one best step, and what a plain gap misses."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -196,3 +198,48 @@ def test_compare_ranks_only_one_task_on_images_that_both_held_out():
     assert "not ranked: no images were held out for both" in remark("good", "swapped")
     assert "not ranked: they have different tasks" in remark("good", "wider")
     assert "not known to be held out" in remark("good", "unnamed")
+
+
+@pytest.mark.parametrize("in_another_unit", [lambda x: x / 90, lambda x: (x - x.mean()) / x.std(), torch.log1p])
+def test_values_that_the_loop_rescales_get_no_verdict(in_another_unit):
+    values = 60 * torch.rand(200, 1)
+    found = recorded(Echo(1), *[showing(values[:, 0], in_another_unit(values))] * 2)
+    assert (found.verdict, found.findings[0].name) == ("not_enough_data", "misread_targets")
+
+
+def test_a_narrow_range_of_held_out_values_is_not_overfitting():
+    wide, narrow = torch.randn(200, 1), 0.25 * torch.randn(200, 1)
+    found = recorded(Echo(1), *(showing(x[:, 0], x + 0.1 * torch.randn_like(x)) for x in (wide, narrow)))
+    assert (found.verdict, found.findings[0].name) == ("not_enough_data", "unlike_splits")
+
+
+def test_labels_that_the_loop_renumbers_are_no_divergence():
+    labels = classes([40] * 3)
+    split = showing(labels + 1, *(sureness * torch.eye(3)[labels] for sureness in (0.1, 12)))
+    course(split, split, 2, 3)
+    assert attnscope.diagnose("run").findings[0].name == "unread_targets"
+
+
+def test_a_class_that_one_split_lacks_is_named_and_left_out_alike_everywhere():
+    val = planted([50, 50, 50], [0.8, 0.6, 0])
+    found = recorded(Echo(3), planted([50, 50, 50], [1, 1, 1]), TensorDataset(*(x[:100] for x in val.tensors)))
+    assert "100 of 150 training" in found.summary and names(found)["missing_classes"].evidence == (
+        "2: no held-out image",
+    )
+    assert attnscope.evaluate("run").score.mean == pytest.approx(1 - found.gap)
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive"),
+    [("defect no_defect", "defect"), ("def_front ok_front", "def_front"), ("not_ok ok", "not_ok"), ("cat dog", "dog")],
+)
+def test_sensitivity_is_of_the_class_that_is_looked_for(classes, positive):
+    recorded(Echo(2), *[planted([40, 40], [1, 0.5])] * 2, classes=classes.split())
+    assert attnscope.evaluate("run").positive.name == positive
+
+
+def test_steps_that_rest_on_a_sample_say_so_and_the_export_has_every_scored_image(cli):
+    course(*[planted([100, 100], [1, 0.5], [1, 1])] * 2, 2)
+    assert "a sample of 96 images" in " ".join(cli("diagnose", "run")[1].split())
+    cli("export", "run")
+    assert len(Path("run/metrics.csv").read_text().splitlines()) == 1 + 400

@@ -14,7 +14,8 @@ LABEL_NAMES = (
     "classes", "tags",
 )  # fmt: skip
 SPLIT_NAMES = ("split", "set", "subset", "partition", "datasplit")
-FOLD_NAME = re.compile(r"(k|cv)?fold(s|id|index|number|no)?")
+MAYBE_SPLIT_NAME = re.compile(r".*(fold(?!er)|split|(?<!s)train).*|cv(id|idx|index)?|mode|phase|stage|usage|dataset")
+MOST_FOLDS = 20
 GROUP_NAME = re.compile(r"(group|patient|subject|part|batch|lot|lesion|specimen|slide|study)(id|no|number)?")
 ROW_NUMBER_NAMES = ("", "id", "index", "unnamed0")
 TRUTH = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
@@ -81,20 +82,24 @@ def _holds_splits(table: Table, column: int) -> bool:
     return "train" in kinds and (len(kinds) > 1 or len(values) == 1) and table.names[column] not in LABEL_NAMES
 
 
+def _may_hold_splits(table: Table, column: int) -> bool:
+    return bool(MAYBE_SPLIT_NAME.fullmatch(table.names[column])) and 1 < len(set(table.values(column))) <= MOST_FOLDS
+
+
 def split_columns(table: Table, free: list[int], given: str | None, splits: GivenSplits | None) -> list[int]:
     """One column of names, or any number of yes-or-no columns."""
     if given is not None or (splits and not splits.by_name):
         return [] if given is None or given.lower() == NONE else [table.named(given, "--split-column")]
     named = [column for column in free if table.names[column] in SPLIT_NAMES]
     named = named or [column for column in free if _holds_splits(table, column)]
-    folds = [column for column in free if FOLD_NAME.fullmatch(table.names[column])]
+    folds = [column for column in free if _may_hold_splits(table, column)] if len(free) > 1 else []
     if len(named) > 1:
         titles = some([table.title(column) for column in named])
         raise InputError(f"{table.path}: the split could be in any of {titles}. Choose with --split-column.")
     found = named or [column for column in free if _flagged_split(table, column)]
     if not found and folds and not splits:
         raise InputError(
-            f"{table.path}: its column {table.title(folds[0])} may be a split. Name the held-out fold, as in "
+            f"{table.path}: its column {table.title(folds[0])} may be a split. Name its held-out value, as in "
             f"--splits val={min(table.values(folds[0]))}, or give --splits none."
         )
     return found or folds[:1]
@@ -122,13 +127,21 @@ def splits_of(table: Table, columns: list[int], given: GivenSplits | None) -> li
     return [splits.get(value, "other" if names else "all") for value in values]
 
 
+def _are_alike(table: Table, *columns: int) -> bool:
+    """Whether they divide the rows in one way, as a class's name and its number do."""
+    values = list(map(table.values, columns))
+    return len({len(set(column)) for column in (*values, zip(*values, strict=True))}) == 1
+
+
 def label_columns(table: Table, free: list[int], given: str | None) -> list[int]:
     """One column, or one for each class."""
     if given is not None:
         names = [given] if given.strip() in table.header else given.split(",")
         return [] if given.lower() == NONE else [table.named(name, "--label-column") for name in names]
     named = [column for wanted in LABEL_NAMES for column in free if table.names[column] == wanted]
-    if named and table.names.count(table.names[named[0]]) == 1:
+    named = [column for column in named if table.names[column] != "y" or "x" not in table.names]  # a coordinate
+    is_unique = bool(named) and table.names.count(table.names[named[0]]) == 1
+    if is_unique and all(_are_alike(table, other, named[0]) or table.names[named[0]] == "label" for other in named[1:]):
         return named[:1]
     others = [column for column in free if not GROUP_NAME.fullmatch(table.names[column])] or free
     if len(others) > 1 and not (any(table.header) and all(map(table.is_yes_or_no, others))):

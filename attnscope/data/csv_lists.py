@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 
-from attnscope.data import csv_columns, folders
+from attnscope.data import csv_columns, folders, split_names
 from attnscope.data.csv_columns import LABEL_NAMES, ROW_NUMBER_NAMES, TRUTH, GivenColumns, Table
 from attnscope.data.decode import SUFFIXES
 from attnscope.data.split_names import GivenSplits
@@ -49,7 +49,8 @@ class _Finder:
 
     def by_path(self, cell: str) -> Path | None:
         name, home = cell.replace("\\", "/"), self._table.parent
-        return next(filter(os.path.isfile, (home / name, home / "images" / name, Path(name))), None)
+        homes = ("", f"{self._table.stem}_images", self._table.stem, "images")
+        return next(filter(os.path.isfile, (*(home / inner / name for inner in homes), Path(name))), None)
 
     def matches(self, cell: str) -> list[Path]:
         if path := self.by_path(cell):
@@ -65,7 +66,11 @@ class _Finder:
 def _rows(text: str, separator: str) -> list[Cells]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     rows = ([cell.strip() for cell in row] for row in reader)
-    return [row for row in rows if any(row) and not (row[0].startswith("#") and row[0][1:2] == " ")]
+    return [
+        row
+        for row in rows
+        if any(row) and not (row[0].startswith("#") and row[0][1:2] == " " and not _is_image(row[0]))
+    ]
 
 
 def _split_cells(path: Path, finder: _Finder) -> list[Cells]:
@@ -107,6 +112,20 @@ def _table(path: Path, rows: list[Cells], finder: _Finder, given: str | None) ->
     return table, table.named(given, "--file-column") if given else max(range(len(header)), key=fitness)
 
 
+def _folded(label: str) -> str:
+    """Cat and cat are one class, and the letters A and a are two."""
+    return label.casefold() if len(label) > 1 else label
+
+
+def _splits_in(paths: list[Path]) -> list[str]:
+    """From folders such as train/ and val/, where each path has one and they are of several kinds."""
+    depth = len(Path(os.path.commonpath([path.absolute() for path in paths])).parts)
+    names = [next(filter(split_names.kind, path.absolute().parts[depth:-1]), "") for path in paths]
+    splits = split_names.by_kind(set(names))
+    is_split = all(names) and "train" in splits.values() and len(set(splits.values())) == len(splits) > 1
+    return [splits[name] if is_split else "all" for name in names]
+
+
 def _targets(table: Table, columns: list[int]) -> list[Target]:
     if len(columns) > 1:
         cells = zip(*map(table.values, columns), strict=True)
@@ -117,7 +136,7 @@ def _targets(table: Table, columns: list[int]) -> list[Target]:
         return list(values)
     spellings: dict[str, str] = {}
     labels = table.values(columns[0]) if columns else [""] * len(table.rows)
-    return [None if text.lower() in NO_LABEL else spellings.setdefault(text.casefold(), text) for text in labels]
+    return [None if text.lower() in NO_LABEL else spellings.setdefault(_folded(text), text) for text in labels]
 
 
 def _with_files(table: Table, column: int, finder: _Finder) -> tuple[Table, list[Path], dict[str, str]]:
@@ -153,12 +172,12 @@ def read(path: Path, given: GivenColumns, given_splits: GivenSplits | None) -> M
     stated = [*csv_columns.label_columns(table, [], given.label), csv_columns.group_column(table, [], given.group)]
     free = [column for column in free if column not in stated]
     splits = csv_columns.split_columns(table, free, given.split, given_splits)
-    free = [x for x in free if x not in splits and not csv_columns.FOLD_NAME.fullmatch(table.names[x])]
+    free = [x for x in free if x not in splits and "fold" not in table.names[x].replace("folder", "")]
     labels = csv_columns.label_columns(table, free, given.label)
     group = csv_columns.group_column(table, [column for column in free if column not in labels], given.group)
     groups = [""] * len(paths) if group is None else table.values(group)
-    columns = zip(
-        paths, _targets(table, labels), csv_columns.splits_of(table, splits, given_splits), groups, strict=True
-    )
+    is_said = splits or given_splits or given.split
+    sides = csv_columns.splits_of(table, splits, given_splits) if is_said else _splits_in(paths)
+    columns = zip(paths, _targets(table, labels), sides, groups, strict=True)
     samples = [Sample(str(file), target, split, group) for file, target, split, group in columns]
     return Manifest(samples, [table.title(column) for column in labels] if len(labels) > 1 else (), skipped)

@@ -1,7 +1,7 @@
 """The image files in a folder, and the classes and splits that their places give them."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -96,6 +96,23 @@ def _refuse_unnamed_splits(folder: Path, inner: dict[str, set[str]]) -> None:
         )
 
 
+def _refuse_several_sets(folder: Path, places: set[Place], level: int, splits: dict[str, str]) -> None:
+    """Two folders of one split, or splits of classes in each of several folders, may overlap or be meant apart."""
+    for split in sorted(set(splits.values())):
+        if len(names := sorted(name for name in splits if splits[name] == split)) > 1:
+            chosen = ",".join(
+                f"{kind}={name}" for kind, name in {x: n for n, x in sorted(splits.items())[::-1]}.items()
+            )
+            raise InputError(
+                f"{folder}: {some(names)} could each be the {split} split. Choose, as in --splits {chosen}."
+            )
+    homes = Counter(
+        home for home, _ in {(x[:level], x[level]) for x in places if x[level + 1 :] and x[level] in splits}
+    )
+    if len(sets := sorted("/".join(home) for home, count in homes.items() if count > 1)) > 1:
+        raise InputError(f"{folder}: {some(sets)} each have splits of their own. Give one of those folders.")
+
+
 def _split_level(folder: Path, places: set[Place], given: GivenSplits | None) -> tuple[int, dict[str, str]]:
     """How many folders down the splits are, and the split of each name there. Nothing, where there are no splits."""
     levels = [_inner_folders(places, level) for level in range(min(max(map(len, places)), 4))]
@@ -106,6 +123,7 @@ def _split_level(folder: Path, places: set[Place], given: GivenSplits | None) ->
         return level, given.assign(levels[level] if levels else [])
     for level, inner in enumerate(levels):
         if splits := _recognised_splits(inner, level):
+            _refuse_several_sets(folder, {place[: level + 2] for place in places}, level, splits)
             return level, splits
     _refuse_unnamed_splits(folder, next((inner for inner in levels if len(inner) > 1), {}))
     return 0, {}

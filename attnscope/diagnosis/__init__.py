@@ -30,6 +30,7 @@ def assess(evidence: Evidence, guard: Callable[[], AbstractContextManager[object
         advice=advice.choose_model(evidence),
         step=evidence.main.step,
         best_checkpoint=evidence.best_checkpoint(),
+        sample_size=evidence.sample_size(),
     )
 
 

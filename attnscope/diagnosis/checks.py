@@ -14,7 +14,8 @@ from attnscope.metrics.stability import unit
 from attnscope.schema.capture import Capture
 from attnscope.schema.findings import Finding
 from attnscope.schema.run_info import NamedImage, SettingSource
-from attnscope.tasks.classification import MultiClass
+from attnscope.tasks.classification import UNKNOWN, MultiClass
+from attnscope.tasks.task import Answers
 
 LEAKED = 0.02
 UNIFORM, TWINS = 0.999, 0.999
@@ -74,6 +75,18 @@ def leaks(evidence: Evidence) -> Finding | None:
     shown = tuple(f"{a.name} = {b.name}" for a, b in pairs[:10])
     ids = tuple(image.id for pair in pairs[:10] for image in pair if image.id)
     return Finding("near_duplicates", message, count / among, LEAKED, step, shown, ids)
+
+
+@check
+def missing_classes(evidence: Evidence) -> Finding | None:
+    if not (train := evidence.train) or not (held_out := evidence.held_out) or train.is_sample or held_out.is_sample:
+        return None
+    task = train.task
+    ours, theirs = (task.recalls(Answers(x.labels, x.predicted)).keys() - {UNKNOWN} for x in (train, held_out))
+    lines = [f"{task.class_name(n)}: no {'held-out' if n in ours else 'training'} image" for n in sorted(ours ^ theirs)]
+    message = f"Classes that only one split has, and that are left out of every score: {len(lines)}."
+    step = "Put images of each class in both splits."
+    return Finding("missing_classes", message, len(lines), 1, step, tuple(lines[:20])) if lines else None
 
 
 @check

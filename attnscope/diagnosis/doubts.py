@@ -9,25 +9,40 @@ from attnscope.diagnosis.evidence import Evidence
 from attnscope.diagnosis.overfitting import SMALL_GAP, Scores
 from attnscope.errors import some
 from attnscope.schema.findings import Finding
+from attnscope.schema.manifest import SPLITS
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.preprocess import SETTINGS
-from attnscope.schema.run_info import RunKind
+from attnscope.schema.run_info import RunKind, SettingSource
 from attnscope.tasks.classification import MultiClass
 
 UNREAD_SHARE = 0.05
+UNLIKE_SPREADS = 1.5
 FITTED = 0.98
 """A training score that a wrong reading of the images does not reach."""
 LOGGED_TOLERANCE = 0.03
-OUR_NAMES = ("val/accuracy", "all_val/accuracy")
-NOT_THIS_STEP = re.compile(r"top_?-?[2-9]|acc@?_?[2-9]|best|max|ema|prev|class_?\d|test", re.IGNORECASE)
+FAR_ABOVE = 0.2
+"""How much better than ours on any split an accuracy of unknown images must be to contradict us."""
+TOO_SURE_OF_A_GUESS, TOO_SURE_OF_A_LOOP = 0.05, 0.25
+"""Mean confidence minus accuracy on training images, where attnscope worked out the input, and where a loop gave it."""
+OUR_NAMES = [f"{split}/accuracy" for split in (*SPLITS, "all_val")]
+NOT_THIS_STEP = re.compile(r"top_?-?[2-9]|acc@?_?[2-9]|best|max|ema|prev|class_?\d", re.IGNORECASE)
 
 
-def is_held_out_accuracy(name: str) -> bool:
-    """Whether a scalar that someone logged under `name` is the model's present accuracy on held-out images."""
+def is_accuracy(name: str) -> bool:
+    """Whether a scalar that someone logged under `name` is the model's present accuracy, on any images."""
     words = re.findall(r"[a-z]+", name.lower())
-    is_held_out = any(word.startswith("val") or word == "eval" for word in words)
-    is_accuracy = any(word == "acc" or word.endswith("accuracy") for word in words)
-    return is_held_out and is_accuracy and not NOT_THIS_STEP.search(name) and name not in OUR_NAMES
+    is_named_so = any(word in ("acc", "top") or word.endswith("accuracy") for word in words)
+    return is_named_so and not NOT_THIS_STEP.search(name) and name not in OUR_NAMES
+
+
+def _is_of_held_out(name: str) -> bool:
+    return any(word.startswith("val") or word == "eval" for word in re.findall(r"[a-z]+", name.lower()))
+
+
+def _logged_accuracies(evidence: Evidence) -> dict[str, float]:
+    """At the step that is judged, as shares."""
+    values = {name: float(x[-1]) for name, x in evidence.curves.items() if is_accuracy(name) and np.isfinite(x[-1])}
+    return {name: value / 100 if value > 1 else value for name, value in values.items()}
 
 
 def _plain_accuracy_range(predictions: Predictions) -> tuple[float, float]:
@@ -41,12 +56,11 @@ def _plain_accuracy_range(predictions: Predictions) -> tuple[float, float]:
 
 def logged_agreement(evidence: Evidence, held_out: Predictions) -> tuple[bool, float] | None:
     """Whether the loop's own held-out accuracy is ours, and its value. None where it logged none."""
-    values = [x[-1] for name, x in evidence.curves.items() if is_held_out_accuracy(name) and np.isfinite(x[-1])]
-    if not values or not isinstance(held_out.task, MultiClass):
+    shares = [share for name, share in _logged_accuracies(evidence).items() if _is_of_held_out(name)]
+    if not shares or not isinstance(held_out.task, MultiClass):
         return None
     low, high = _plain_accuracy_range(held_out)
     slack = LOGGED_TOLERANCE + 2 / len(held_out)
-    shares = [value / 100 if value > 1 else float(value) for value in values]
     return any(low - slack <= share <= high + slack for share in shares), shares[0]
 
 
@@ -68,11 +82,49 @@ def contradicted(evidence: Evidence, verdict: str, scores: Scores) -> Finding | 
     return Finding("score_mismatch", message, ours, logged, step)
 
 
-def unread_targets(evidence: Evidence, verdict: str, scores: Scores) -> Finding | None:
-    for capture in evidence.captures.values():
+def _too_sure_by(train: Predictions) -> float:
+    """Training leaves a model no surer of its own images than it is right, with classes weighed alike or not."""
+    if "confidence" not in train.metrics:
+        return 0.0
+    excess = (train.metrics["confidence"] - train.metrics["correct"])[train.counted]
+    return float(min(excess.mean(), np.average(excess, weights=train.task.weights(train.answers.labels))))
+
+
+def unlike_the_loop(evidence: Evidence, verdict: str, scores: Scores) -> Finding | None:
+    """What a loop does to a batch after the loader cannot be seen, but it leaves signs."""
+    info = evidence.info
+    is_recorded = info.kind == RunKind.TRAINING and not info.checkpoints and not info.train_config
+    if not is_recorded or evidence.is_untrained or logged_agreement(evidence, scores.held_out):
+        return None
+    step = (
+        "Give the Recorder (image, target) pairs exactly as the model gets them, with any normalisation of the loop. "
+        "If they are, confirm it with the loop's own figure: record(step, val_acc=...)."
+    )
+    if info.fits_if_normalised:
+        message = "The model fits the images far better once they are normalised, as if the loop did that itself."
+        return Finding("uncertain_input", message, 1, 0, step)
+    name, logged = max(_logged_accuracies(evidence).items(), key=lambda item: item[1], default=("", 0))
+    if isinstance(scores.train.task, MultiClass):
+        ours = max(_plain_accuracy_range(split)[1] for split in (scores.train, scores.held_out))
+        if logged > ours + FAR_ABOVE:
+            message = f"Training logged {name} as {logged:.0%}, and attnscope measures at most {ours:.0%}."
+            return Finding("score_mismatch", message, ours, logged, step, is_urgent=False)
+        if _could_hide_a_gap(verdict, scores) and (excess := _too_sure_by(scores.train)) > TOO_SURE_OF_A_LOOP:
+            message = "The model is sure and wrong on its own training images, as it is on input that it never saw."
+            return Finding("uncertain_input", message, excess, TOO_SURE_OF_A_LOOP, step, is_urgent=False)
+    if verdict == "underfitting" and info.has_other_targets:
+        message = (
+            "The data set gives several numbers with each image. The first was taken for the target, and fits badly."
+        )
+        return Finding("uncertain_input", message, scores.on_train, scores.learned, step, is_urgent=False)
+    return None
+
+
+def unread_targets(evidence: Evidence) -> Finding | None:
+    for capture in (x for x in evidence.captures.values() if x.split in ("train", evidence.split) and x.info.outputs):
         names = np.array(capture.target_names)
         is_unread = ~capture.info.task.is_labelled(capture.labels) & ~np.isin(names, ("", "-1", "-100"))
-        if capture.split in (scores.train.split, scores.held_out.split) and (share := is_unread.mean()) > UNREAD_SHARE:
+        if (share := is_unread.mean()) > UNREAD_SHARE:
             message = (
                 f"{share:.0%} of the {capture.split} images have a target that the model has no output for, as a "
                 f"{capture.info.task_name} task: {some(sorted(set(names[is_unread].tolist())), 3)}."
@@ -82,16 +134,38 @@ def unread_targets(evidence: Evidence, verdict: str, scores: Scores) -> Finding 
     return None
 
 
-def below_chance(evidence: Evidence, verdict: str, scores: Scores) -> Finding | None:
-    for split, predictions in (("training", scores.train), ("held-out", scores.held_out)):
-        if predictions.task.is_misread(predictions.answers) and not evidence.is_untrained:
-            score, chance = predictions.score().mean, predictions.task.chance(predictions.answers.labels)
-            message = (
-                f"The score on {split} images is {score:.0%}, far below chance ({chance:.0%}): their labels do not "
-                "mean what the model's outputs do."
-            )
-            return Finding("below_chance", message, score, chance, predictions.task.against_misreading)
+def misread_targets(evidence: Evidence) -> Finding | None:
+    """`train` made its own targets, and an untrained model means nothing by its outputs."""
+    if evidence.is_untrained or evidence.info.train_config:
+        return None
+    for split, found in (("training", evidence.train), ("held-out", evidence.held_out)):
+        if not found or not found.counted.any():
+            continue
+        if misreading := found.task.misreading(found.answers, np.asarray(found.logits)[found.counted]):
+            score, chance = found.score().mean, found.task.chance(found.answers.labels)
+            message = f"The score on {split} images is {score:.0%}, {misreading.sign}."
+            return Finding("misread_targets", message, score, chance, misreading.next_step)
     return None
+
+
+def of_targets(evidence: Evidence, *_: object) -> Finding | None:
+    """The doubts that need no verdict to weigh. Wrongly read targets also pass for an exploded loss."""
+    return unread_targets(evidence) or misread_targets(evidence)
+
+
+def unlike_spreads(evidence: Evidence, verdict: str, scores: Scores) -> Finding | None:
+    """R² measures each split's errors against that split's own spread."""
+    ours, theirs = (x.task.blind_loss(x.answers.labels) for x in (scores.train, scores.held_out))
+    if 1 / UNLIKE_SPREADS < (ratio := theirs / ours) < UNLIKE_SPREADS:
+        return None
+    alike = scores.shifted(0, (1 - scores.on_held_out) * (1 - ratio))
+    if alike.verdict == scores.verdict:
+        return None
+    message = (
+        f"The held-out values have {ratio:.2g} times the variance of the training ones. Measured against one variance, "
+        f"the gap is {100 * alike.gap.mean:z.0f} points."
+    )
+    return Finding("unlike_splits", message, ratio, UNLIKE_SPREADS, "Hold out images that span the range of training.")
 
 
 def rival_reading(evidence: Evidence, verdict: str, scores: Scores) -> Finding | None:
@@ -107,10 +181,14 @@ def rival_reading(evidence: Evidence, verdict: str, scores: Scores) -> Finding |
 def unconfirmed_input(evidence: Evidence, verdict: str, scores: Scores) -> Finding | None:
     info = evidence.info
     is_borne_out = not scores.held_out.is_sample and logged_agreement(evidence, scores.held_out)
-    if info.is_input_confirmed or is_borne_out or not _could_hide_a_gap(verdict, scores):
+    guessed = [SETTINGS[name].flags for name in ("size", "resize", "normalisation") if not info.is_certain(name)]
+    is_searched = any(
+        choice.source == SettingSource.EVIDENCE for name, choice in info.choices.items() if name in SETTINGS
+    )
+    is_suspect = bool(guessed) and is_searched and _too_sure_by(scores.train) > TOO_SURE_OF_A_GUESS
+    if (info.is_input_confirmed and not is_suspect) or is_borne_out or not _could_hide_a_gap(verdict, scores):
         return None
     message = "Nothing confirms that the images are read as they were in training, and a wrong reading hides a gap."
-    guessed = [SETTINGS[name].flags for name in ("size", "resize", "normalisation") if not info.is_certain(name)]
     step = f"Capture again with the {', '.join(guessed)} of training." if guessed else "Name the model with --arch."
     if info.kind == RunKind.TRAINING and not info.checkpoints:
         step = "Give the Recorder the Datasets or loaders of training, or its preprocessing as preprocess=."
@@ -126,5 +204,5 @@ def augmented(evidence: Evidence, verdict: str, scores: Scores) -> Finding | Non
 
 
 DOUBTS: tuple[Callable[[Evidence, str, Scores], Finding | None], ...] = (
-    contradicted, unread_targets, below_chance, rival_reading, unconfirmed_input, augmented,
+    contradicted, of_targets, unlike_spreads, rival_reading, unconfirmed_input, augmented, unlike_the_loop,
 )  # fmt: skip

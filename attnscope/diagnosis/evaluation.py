@@ -1,6 +1,7 @@
 """What a reviewer asks of a model: how its best step does on the held-out images, class by class."""
 
 import os
+import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,13 +12,14 @@ from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import InputError
 from attnscope.intervals import Estimate, mean_interval
 from attnscope.metrics import classification
-from attnscope.schema.predictions import Predictions
+from attnscope.schema.predictions import Predictions, like_for_like
 from attnscope.store.reader import Run, open_run
 from attnscope.tasks.classification import MultiClass
 from attnscope.tasks.multilabel import MultiLabel
 
-NORMAL_NAMES = ("good", "ok", "normal", "healthy", "benign", "free", "negative", "no", "other", "working", "pass", "0")
+NORMAL_NAMES = ("good", "ok", "normal", "healthy", "benign", "free", "negative", "other", "working", "pass", "0")
 """Of two classes, one with such a name is the negative one. Otherwise the model's first is."""
+NEGATION = re.compile(r"no|not|non\w*|without|un(infected|damaged|affected|cracked|broken)")
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,16 @@ class Evaluation:
     average_precision: float | None = None
     calibration: classification.Calibration | None = None
     error: Estimate | None = None
-    """The mean absolute error of predicted values."""
+    """The mean absolute error of predicted values, over all outputs."""
+    errors: dict[str, Estimate] = field(default_factory=dict)
+    """The same for each output."""
+
+
+def _is_normal(name: str) -> bool:
+    """As are "ok_front" and "no_defect", and not "abnormal" or "not ok"."""
+    words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    is_negated = bool(words) and bool(NEGATION.fullmatch(words[0]))
+    return is_negated != any(word in NORMAL_NAMES for word in words)
 
 
 def _class_figures(name: str, is_member: np.ndarray, is_said: np.ndarray) -> ClassFigures:
@@ -72,7 +83,7 @@ def _with_one_class_each(plain: Evaluation, chances: np.ndarray) -> Evaluation:
     )
     if task.class_count != 2 or len(np.unique(labels)) != 2:
         return found
-    is_normal = [figures.name.lower() in NORMAL_NAMES for figures in classes]
+    is_normal = [_is_normal(figures.name) for figures in classes]
     positive = 0 if is_normal == [False, True] else 1
     return replace(found, positive=classes[positive], roc=classification.roc(chances[:, positive], labels == positive))
 
@@ -101,7 +112,10 @@ def of_predictions(step: int, predictions: Predictions) -> Evaluation:
     }
     plain = Evaluation(step, predictions, predictions.score(), means.get("correct"), error=means.get("error"))
     if not isinstance(task, MultiClass | MultiLabel):
-        return plain
+        true, predicted = (x.reshape(len(x), -1).T for x in predictions.answers)
+        return replace(
+            plain, errors={task.class_name(n): mean_interval(x) for n, x in enumerate(abs(true - predicted))}
+        )
     chances = np.nan_to_num(task.strength(np.asarray(predictions.logits)[counted]))
     return (_with_one_class_each if isinstance(task, MultiClass) else _with_several_labels)(plain, chances)
 
@@ -122,7 +136,9 @@ def of_run(run: Run, evidence: Evidence) -> Evaluation | None:
     """None where no image has a label."""
     with run.noting_damage():
         if (best := best_predictions(run, evidence)) and best[1].counted.any():
-            return of_predictions(*best)
+            step, found = best
+            others = {"train": evidence.train} if evidence.train else {}
+            return of_predictions(step, like_for_like(others | {found.split: found})[found.split])
     return None
 
 

@@ -106,6 +106,11 @@ class Evidence:
         rows = np.flatnonzero(competes)
         return int(self.steps[max(rows, key=lambda row: merit(scores[row], losses[row]))])
 
+    def sample_size(self) -> int | None:
+        """The fewest images that a step was scored on, in a split that the last step has more of."""
+        counts = (self.curve("images", split) for split in self.predictions)
+        return min((int(np.nanmin(x)) for x in counts if (x < x[-1]).any()), default=None)
+
     def best_checkpoint(self) -> str | None:
         """The name of the best step's file."""
         if self.checkpoint_step is not None:

@@ -40,7 +40,7 @@ class Scores:
 
     def sentence(self) -> str:
         def extent(predictions: Predictions, kind: str) -> str:
-            return f"{'a sample of' if predictions.is_sample else 'all'} {int(predictions.counted.sum()):,} {kind}"
+            return f"{predictions.extent()} {kind}"
 
         name, gap = self.train.task.score_name, self.gap
         return (
@@ -144,7 +144,7 @@ def memorised_class(evidence: Evidence, scores: Scores) -> Sign | None:
     labels = held_out.labels
     members = labels[:, worst[0]] == 1 if labels.ndim > 1 else labels == worst[0]
     missed = showing(held_out, np.flatnonzero(members & (held_out.metrics["correct"] == 0))[:10])
-    message = f"The model finds the class '{task.class_name(worst[0])}' in its training images, but seldom in new ones."
+    message = f"The model finds the class '{task.class_name(worst[0])}' far less often in new images than in training."
     step = "Add training images of that class, or augment more heavily."
     remedy = remedies.more_augmentation(evidence)
     return Sign(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from attnscope.diagnosis import remedies
-from attnscope.diagnosis.doubts import DOUBTS
+from attnscope.diagnosis.doubts import DOUBTS, of_targets
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.diagnosis.overfitting import GAP, SIGNS, Scores
 from attnscope.schema.findings import Diagnosis, Finding
@@ -27,7 +27,7 @@ def _diverged(evidence: Evidence) -> Finding | None:
     loss = evidence.curve("loss", "train")
     if len(loss) > 1 and (train := evidence.train) and train.counted.any():
         limit = max(EXPLODED * train.task.blind_loss(train.answers.labels), 2 * loss[0])
-        if loss[-1] > limit:
+        if loss[-1] > limit and not of_targets(evidence):
             message = f"The training loss has exploded to {loss[-1]:.3g}."
             return Finding("diverged", message, loss[-1], limit, advice, remedy=remedy)
     return None
@@ -53,7 +53,8 @@ def _lacking(evidence: Evidence) -> Finding | None:
         if any(x.is_sample and count < MIN_IMAGES for x, count in zip((train, held_out), counts, strict=True)):
             what, step = f"Only a sample was scored at this step. {what}", "Let the run finish, or follow more probes."
     elif not all(x.task.chance(x.answers.labels) < 1 and np.isfinite(x.score().mean) for x in (train, held_out)):
-        what, step = "The images that both splits can be scored on all have one target.", "Hold out some of each class."
+        what = "The images that both splits can be scored on all have one target. A label of -1 counts as unknown."
+        step = "Hold out some of each class, and number the classes from 0."
     else:
         return None
     return Finding("not_enough_data", what, min(counts), MIN_IMAGES, step)

@@ -9,6 +9,7 @@ from attnscope.metrics.table import explain, title
 from attnscope.schema.capture import Capture
 from attnscope.schema.findings import Diagnosis
 from attnscope.store.reader import Run
+from attnscope.tasks import TASKS
 
 SPLIT_NAMES = {"train": "training", "val": "held-out", "test": "test", "all": "all", "other": "other"}
 SPLIT_COLOURS = {"training": "#3b82c4", "held-out": "#e07b00", "all held-out": "#9a8f85"}
@@ -19,6 +20,8 @@ class Panel(NamedTuple):
     title: str
     explanation: str
     lines: dict[str, np.ndarray]
+    of_all: dict[str, np.ndarray] = {}  # noqa: RUF012 (never changed)
+    """For a line that is mostly of a sample, [step]: whether that step was scored on more images."""
 
 
 def panel(curves: dict[str, np.ndarray], metric: str) -> Panel:
@@ -27,7 +30,12 @@ def panel(curves: dict[str, np.ndarray], metric: str) -> Panel:
     lines = {name: curves[f"{split}/{metric}"] for split, name in names.items() if f"{split}/{metric}" in curves}
     if not lines:
         return Panel(metric, "Logged by the training loop.", {"logged": curves[metric]} if metric in curves else {})
-    return Panel(title(metric), explain(metric), {name: x for name, x in lines.items() if np.isfinite(x).any()})
+    lines = {name: x for name, x in lines.items() if np.isfinite(x).any()}
+    counts = {name: curves[f"{split}/images"] for split, name in names.items() if f"{split}/images" in curves}
+    is_score = metric == "loss" or any(metric == task.score_key for task in TASKS.values())
+    of_all = {name: x > np.fmin.reduce(x) for name, x in counts.items() if is_score and (x > np.fmin.reduce(x)).any()}
+    sampled = f" {' and '.join(of_all).capitalize()}: a sample at most steps." if of_all else ""
+    return Panel(title(metric), explain(metric) + sampled, lines, of_all)
 
 
 def panels(curves: dict[str, np.ndarray], capture: Capture) -> list[Panel]:

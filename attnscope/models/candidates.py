@@ -179,7 +179,7 @@ def crops_at_the_same_scale(read: Preprocess) -> Iterator[Change]:
         resized = round(read.size[0] / read.crop)
         yield from (
             {"size": (side, side), "crop": side / resized}
-            for side in _near(resized, 1.35)
+            for side in _near(resized, 2)
             if side <= resized and side % 16 == 0
         )
         larger = (other for other in _near(read.size[0], 1.35) if other > read.size[0] and other % 16 == 0)

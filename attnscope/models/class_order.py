@@ -60,6 +60,15 @@ def best_order(chances: np.ndarray, names: np.ndarray) -> Order:
     return dict(zip(distinct.tolist(), outputs.tolist(), strict=True))
 
 
+def best_label_order(chances: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Order:
+    """The order under which [image, output] probabilities best follow [image, name] labels of 0 and 1."""
+    from scipy.optimize import linear_sum_assignment
+
+    ours, theirs = (np.nan_to_num(x - np.nan_to_num(x).mean(0)) for x in (labels, chances))
+    correlations = ours.T @ theirs / np.outer(*(np.linalg.norm(x, axis=0) for x in (ours, theirs))).clip(1e-12)
+    return dict(zip(names, linear_sum_assignment(correlations, maximize=True)[1].tolist(), strict=True))
+
+
 def _is_right(chances: np.ndarray, names: np.ndarray, order: Order) -> np.ndarray:
     return chances.argmax(1) == [order.get(name, -1) for name in names.tolist()]
 

@@ -210,7 +210,7 @@ def _by_name(name: str, request: Request) -> Loaded:
             raise ModelError(f"There is no file '{name}', and {error}") from error
     # A hub name keeps its slash, which a path on Windows would not.
     loaded = describe(hub.load(str(path) if path.is_dir() else name), Request())
-    is_numbered = path.is_dir() and checkpoint_folders.NAMED_STEP.fullmatch(path.name)  # as a Trainer's are
+    is_numbered = path.is_dir() and re.fullmatch(r"checkpoint-\d+", path.name)  # as a Trainer's are
     return replace(
         loaded, name=path.resolve().parent.name if is_numbered else path.name, is_published=not path.is_dir()
     )

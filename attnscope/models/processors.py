@@ -14,6 +14,7 @@ from attnscope.schema.run_info import Choice, SettingSource
 BY_PROCESSOR = Choice(SettingSource.STATED, "by the model's own processor")
 RAMP = 1024
 """The short side of the images that a processor is measured on."""
+TILT = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +42,10 @@ def saved_with(name: str) -> Any:
 def _kept_share(process: Processor, black: float, white: float, is_wide: bool) -> tuple[float, tuple[int, ...]]:
     """How much of an oblong image's width is left, and the shape of the result."""
     size = (2 * RAMP, RAMP) if is_wide else (RAMP, 2 * RAMP)
-    ramp = Image.fromarray(np.broadcast_to(np.linspace(0, 255, size[0]).round().astype(np.uint8), size[::-1]).copy())
-    values = process(ramp.convert("RGB"))
-    row = (values[0].mean(0) - black) / (white - black)
+    # The slope from top to bottom evens out the rounding to whole levels.
+    levels = np.linspace(0, 255 - TILT, size[0], endpoint=False) + np.linspace(0, TILT, size[1])[:, None]
+    values = process(Image.fromarray(levels.round().astype(np.uint8)).convert("RGB"))
+    row = values[0].mean(0) / (white - black) * 255 / (255 - TILT)
     middle = slice(len(row) // 8, -(len(row) // 8) or None)
     return float(np.polyfit(np.arange(len(row))[middle], row[middle], 1)[0] * len(row)), values.shape
 

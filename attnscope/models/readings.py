@@ -26,6 +26,7 @@ from attnscope.schema.manifest import Manifest
 from attnscope.schema.preprocess import Preprocess
 from attnscope.tasks import Task, task_for
 from attnscope.tasks.classification import MultiClass
+from attnscope.tasks.multilabel import MultiLabel
 
 IMAGES = 96
 KEPT_PIXELS = 1 << 21
@@ -155,6 +156,10 @@ class Fits:
         is_learnable = isinstance(task, MultiClass) and class_order.can_be_learned(names, task.class_count)
         if is_learnable and len(logits) >= 2 * len(names):
             orders.append(class_order.best_order(task.strength(logits)[seen != ""], seen[seen != ""]))
+        if isinstance(task, MultiLabel) and len(names) == task.outputs:
+            in_turn = replace(task, class_order={name: n for n, name in enumerate(names)})
+            labels = in_turn.labels(self.examples.manifest.targets[: len(logits)])
+            orders.append(class_order.best_label_order(task.strength(logits), labels, names))
         options = [replace(task, class_order=order) for order in orders]
         return min(options, key=lambda option: np.nan_to_num(self._losses(option, logits), nan=1.0).mean())
 

@@ -31,6 +31,8 @@ CLOSE = 0.08
 NORMS_WEIGHT, LEAVING_PROCESSOR = 0.6, 0.1
 NORMS_AGREE, NORMS_FROZEN = 0.3, 0.6
 """Distances from the batch norms' statistics: of the right reading, and of norms that were never trained on it."""
+ODD_CROP = 0.8
+"""Few scripts keep less, and a search that ends there has often made up for a wrong size."""
 LAGGING = 0.5
 """The loss with each batch's own statistics, over that with the stored ones, below which those lag behind training."""
 BY_LOSS = Choice(SettingSource.EVIDENCE, "the best fit to the labelled images")
@@ -169,7 +171,8 @@ class _Search:
         traits = self.traits
         self.race({"squash": squash, "crop": 1.0} for squash in (True, False) if not traits.is_square)
         for sweep in range(MOST_SWEEPS):
-            changed = [self.race(candidates.coarse_sizes(traits)) if sweep == 0 or not self.is_informed() else False]
+            is_unsettled = sweep == 0 or not self.is_informed() or self.best.preprocess.crop < ODD_CROP
+            changed = [is_unsettled and self.race(candidates.coarse_sizes(traits))]
             changed.append(self.race_colours())
             if not any(changed) and not self.is_informed() and sweep:
                 return
@@ -221,6 +224,8 @@ def _is_confirmed(search: _Search, margins: list[tuple[float, Loaded]], is_infor
         return False
     if best.processor or not search.open & set(CORE):
         return True
+    if "crop" in search.open and best.preprocess.crop < ODD_CROP:
+        return False
     if search.fits is not search.stored and "normalisation" in search.open:
         return False  # A batch's own statistics hide the normalisation, and the stored ones may be pretraining's.
     distance = search.fits.norm_distance(best, 32)

@@ -4,7 +4,9 @@ import io
 import re
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from attnscope.drawing import overlays, series
@@ -13,6 +15,9 @@ from attnscope.progress import counting
 from attnscope.schema.capture import Capture
 from attnscope.store import exports
 from attnscope.store.reader import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMULA = re.compile(r"^(?=\s*[=+\-@]|[\t\r])")
 TILE, MOST_FRAMES = 160, 60
@@ -24,13 +29,26 @@ def contact_sheet(run: Run) -> Path:
     return exports.write(plots.overlays(run)._repr_png_(), run.path, "overlays.png")
 
 
+def _with_all_scored(run: Run, capture: Capture) -> "pd.DataFrame":
+    """The capture's table, and after it the images that were scored and have no map."""
+    import pandas as pd
+
+    if (scored := run.predictions_for(capture)) is None or len(scored) <= len(capture):
+        return capture.table()
+    rows = np.flatnonzero(~np.isin(scored.arrays["positions"], capture.arrays["positions"]))
+    columns = {"file": np.array(scored.texts("files", "replace"))[rows].tolist()}
+    for name, answers in (("class", scored.labels), ("predicted", scored.predicted)):
+        columns[name] = list(map(scored.task.in_words, answers[rows]))
+    return pd.concat([capture.table(), pd.DataFrame(columns | {k: x[rows] for k, x in scored.metrics.items()})])
+
+
 def write_table(run: Run, out: Path | None = None, step: int | None = None) -> Path:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     import pandas as pd
 
     run.whole_steps()  # so that any damage is named
     step = run.load(step).step
-    table = pd.concat({split: run.load(step, split).table() for split in run.splits}, names=["split"])
+    table = pd.concat({split: _with_all_scored(run, run.load(step, split)) for split in run.splits}, names=["split"])
     table = table.reset_index(0).rename(columns=partial(FORMULA.sub, "'"))
     table.insert(0, "step", step)
     for column in table.columns.intersection(["file", "class", "predicted"]):

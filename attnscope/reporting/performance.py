@@ -8,9 +8,10 @@ from attnscope.reporting.summaries import Rows
 from attnscope.schema.manifest import HELD_OUT
 
 WELL_CALIBRATED = 0.05
+"""How far mean confidence may be from accuracy. The calibration error, which noise raises, may be twice that."""
 MOST_CLASSES = 40
 MEANINGS = {
-    "healthy": "The model does about as well on new images as on those that it learned from.",
+    "healthy": "There is no clear sign that the model does worse on new images than on those that it learned from.",
     "overfitting": "The model does clearly better on the images that it learned from than on new ones: in part it has "
     "memorised them. Expect the figures for new images, below, and not those of training.",
     "underfitting": "The model does poorly even on the images that it learned from.",
@@ -24,9 +25,8 @@ def scope(found: Evaluation, has_steps: bool) -> str:
     """Which images and which step the figures are of."""
     predictions = found.predictions
     kind = {"train": " that it was trained on", **dict.fromkeys(HELD_OUT, " that were held out of its training")}
-    images = f"{'a sample of' if predictions.is_sample else 'all'} {found.score.images:,} images"
     step = f" at step {found.step}" if has_steps else ""
-    return f"The model{step}, on {images}{kind.get(predictions.split, '')}."
+    return f"The model{step}, on {predictions.extent()} images{kind.get(predictions.split, '')}."
 
 
 def _count(share: Estimate) -> str:
@@ -59,7 +59,8 @@ def _of_confidence(found: Evaluation) -> list[str]:
     if (calibration := found.calibration) is None:
         return []
     sure, right = (np.average(x, weights=calibration.counts) for x in (calibration.confidence, calibration.accuracy))
-    judgement = "about as sure as it should be"
+    is_even = calibration.error <= 2 * WELL_CALIBRATED
+    judgement = "about as sure as it should be" if is_even else "too sure of some answers, and too unsure of others"
     if abs(sure - right) > WELL_CALIBRATED:
         judgement = "surer than it should be" if sure > right else "less sure than it could be"
     return [
@@ -70,13 +71,15 @@ def _of_confidence(found: Evaluation) -> list[str]:
 
 def sentences(found: Evaluation) -> list[str]:
     task, labels = found.predictions.task, found.predictions.answers.labels
-    lines = [
-        f"Its {task.score_name} is {found.score:.0%}. {task.score_meaning} Guessing gets {task.chance(labels):.0%}."
-    ]
+    lines = []
+    if (chance := task.chance(labels)) < 1:
+        lines.append(f"Its {task.score_name} is {found.score:.0%}. {task.score_meaning} Guessing gets {chance:.0%}.")
     if found.accuracy and not found.predictions.is_sample:
-        lines.append(f"It gets {_count(found.accuracy)} images wholly right: {found.accuracy:.0%}.")
-    if found.error:
-        lines.append(f"Its answers are off by {found.error:.3g} on average, in the labels' own unit.")
+        right = "right in every label" if labels.ndim > 1 else "right"
+        lines.append(f"It gets {_count(found.accuracy)} images {right}: {found.accuracy:.0%}.")
+    for name, error in found.errors.items():
+        which = f"for '{name}' " if len(found.errors) > 1 else ""
+        lines.append(f"Its answers {which}are off by {error:.3g} on average, in the labels' own unit.")
     lines += _of_two_classes(found.positive) if found.positive else _of_many_classes(found)
     if found.positive and found.roc:
         lines.append(

@@ -93,8 +93,7 @@ def metrics(captures: Mapping[str, Capture], predictions: Mapping[str, Predictio
         key, scored = first.info.task.score_key, [predictions[split] for split in captures]
         rows.append([title(key), *(f"{found.score():.2f}" for found in scored), explain(key)])
         if has_probes:
-            counts = (f"{'a sample of' if x.is_sample else 'all'} {int(x.counted.sum()):,}" for x in scored)
-            rows.append(["Images scored", *counts, f"At step {first.step}."])
+            rows.append(["Images scored", *(found.extent() for found in scored), f"At step {first.step}."])
     if has_probes:
         rows.append(["Images with maps", *(f"{len(x):,}" for x in captures.values()), "The rows below are of these."])
     for name in _shown(first):

@@ -68,9 +68,16 @@ class Diagnosis(ShownInNotebooks):
     """The step that was judged."""
     best_checkpoint: str | None = None
     """The name of the file that holds the best step's weights, where one is known."""
+    sample_size: int | None = None
+    """How many images of a split some steps were scored on, where that was a sample."""
 
     def best_sentence(self) -> str:
+        """Which steps the figures are of, and how far the curves can be trusted."""
         if self.best_step is None:
             return ""
         saved = f", saved as {self.best_checkpoint}" if self.best_checkpoint else ""
-        return f"Best step: {self.best_step} (highest held-out score){saved}."
+        text = f"The verdict is of step {self.step}. Best step: {self.best_step} (highest held-out score){saved}."
+        if self.sample_size:
+            sample = f"a sample of {self.sample_size:,} images in one split or both"
+            text += f" Other steps rest on {sample}, so the curves and the onset are approximate."
+        return text

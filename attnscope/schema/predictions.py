@@ -43,6 +43,13 @@ class Predictions(ImageTable):
         """Of the images that count."""
         return Answers(self._labels[self.counted], self.predicted[self.counted])
 
+    def extent(self) -> str:
+        """How many images count, as in "all 800", "a sample of 96" or "125 of 225"."""
+        count = int(self.counted.sum())
+        if self.is_sample:
+            return f"a sample of {count:,}"
+        return f"all {count:,}" if count == len(self) else f"{count:,} of {len(self):,}"
+
     def score(self) -> Estimate:
         """The task's score with its 95% interval: for classes, balanced accuracy."""
         return self.task.score(self.answers) if self.counted.any() else Estimate(np.nan, np.nan, np.nan, 0)

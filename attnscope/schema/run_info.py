@@ -158,6 +158,10 @@ class RunInfo:
     inputs: dict[str, InputStatistics] = field(default_factory=dict)
     augmented: list[str] = field(default_factory=list)
     """The splits whose random transforms could not be turned off."""
+    fits_if_normalised: bool = False
+    """Whether the model fits a Recorder's images clearly better once they are normalised."""
+    has_other_targets: bool = False
+    """Whether the data set's items hold more that could be the target than what was taken for it."""
     skipped: dict[str, str] = field(default_factory=dict)
     """Files that were left out before the first step, with the cause."""
     planned: int | None = None

@@ -34,6 +34,9 @@ class Run(ShownInNotebooks):
         """The files that were found damaged or missing so far, each with a sentence that says so."""
         self._history: tuple[object, history.History] | None = None
         self.info = self._read_info()
+        if not self.info.outputs and (steps := self.folder.steps()):  # A Recorder learns its task at its first step.
+            with suppress(DamagedFile):
+                self.info = codec.read_summary(self.folder.summary(steps[-1])).info
 
     def _read_info(self) -> RunInfo:
         try:

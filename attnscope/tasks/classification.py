@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from attnscope.intervals import Estimate, sum_of_shares
-from attnscope.tasks.task import Answers, Target, Task
+from attnscope.tasks.task import Answers, Misreading, Target, Task
 
 UNKNOWN = -1
 """The label of an image with no class, and the prediction of an output that is not finite."""
@@ -121,6 +121,15 @@ class Binary(MultiClass):
     def labels(self, targets: Sequence[Target]) -> np.ndarray:
         """A smoothed label counts for the side that it is on."""
         return super().labels([int(x > 0.5) if isinstance(x, float) and 0 <= x <= 1 else x for x in targets])
+
+    def misreading(self, answers: Answers, outputs: np.ndarray) -> Misreading | None:
+        """Squared error on labels of 0 and 1 gives outputs around those two, which are no logits."""
+        means = [float(np.mean(outputs[answers.labels == n])) for n in np.unique(answers.labels)]
+        at_half = self.score(Answers(answers.labels, (outputs[:, 0] > 0.5).astype(int))).mean
+        if np.allclose(means, [0, 1], atol=0.3) and at_half > self.score(answers).mean + 0.1:
+            sign = f"and would be {at_half:.0%} with a threshold of one half: the output seems to be no logit"
+            return Misreading(sign, "If the model was trained by squared error, give --task regression.")
+        return super().misreading(answers, outputs)
 
     def class_scores(self, logits: Any, xp: Any = np) -> Any:
         return xp.concatenate([-logits, logits], -1)

@@ -1,7 +1,7 @@
 """Any number of classes for each image."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,26 @@ SEPARATORS = (CLEAR_SEPARATORS, re.compile(r"\s*,\s*"), re.compile(r"\s+"))
 """Between the names in one cell. The first that a list uses is taken."""
 
 
+def _split(text: str, separator: re.Pattern[str]) -> list[str]:
+    """Also of a Python list as pandas writes it."""
+    return [name for part in separator.split(text.strip("[]")) if (name := part.strip("'\""))]
+
+
+def _separator(texts: Iterable[str]) -> re.Pattern[str]:
+    return next((x for x in SEPARATORS if any(map(x.search, texts))), CLEAR_SEPARATORS)
+
+
 def _names(text: str, known: Any = ()) -> list[str]:
-    separator = next((x for x in SEPARATORS if x.search(text)), CLEAR_SEPARATORS)
-    return [text] if text in known else list(filter(None, separator.split(text)))
+    return [text] if text in known else _split(text, _separator([text]))
+
+
+def _are_lists(texts: set[str]) -> bool:
+    """Names with spaces or commas are no lists, unless few parts make up many, and one extends another."""
+    if any(CLEAR_SEPARATORS.search(text) or text.startswith("[") for text in texts):
+        return True
+    separator = _separator(texts)
+    parts = {frozenset(_split(text, separator)) for text in texts}
+    return len(frozenset().union(*parts)) < len(parts) and any(x - {name} in parts for x in parts for name in x)
 
 
 def _cell_weights(labels: np.ndarray) -> np.ndarray:
@@ -64,15 +81,15 @@ class MultiLabel(Task):
             return not is_one_hot and len(np.unique(marks)) <= 2 and marks.max(initial=0) <= 1
         texts = {x for x in targets if isinstance(x, str)}
         if outputs is None:
-            return any(map(CLEAR_SEPARATORS.search, texts))
+            return _are_lists(texts)
         names = cls.names_in(targets)
         return len(texts) != outputs == len(names) and len(texts & set(names)) < len(texts) and outputs > 1
 
     @classmethod
     def names_in(cls, targets: Sequence[Target]) -> list[str]:
         texts = {x for x in targets if isinstance(x, str)}
-        separator = next((x for x in SEPARATORS if any(map(x.search, texts))), CLEAR_SEPARATORS)
-        return sorted({name for text in texts for name in separator.split(text) if name})
+        separator = _separator(texts)
+        return sorted({name for text in texts for name in _split(text, separator)})
 
     def labels(self, targets: Sequence[Target]) -> np.ndarray:
         """[image, class]: 1, 0, or NaN where it is not known."""

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from attnscope.intervals import Estimate, Z, difference
-from attnscope.tasks.task import Answers, Target, Task, as_number
+from attnscope.tasks.task import Answers, Misreading, Target, Task, as_number
 
 MOST_NUMBERED_CLASSES = 12
 """With no model to ask, fractions of more kinds than this are values and not the names of classes."""
+OTHER_UNIT = 0.2
+"""How much of R² the best scale and offset may add."""
 
 
 def _values(target: Target) -> tuple[float, ...]:
@@ -30,9 +32,6 @@ class Regression(Task):
 
     name, score_key, score_name = "regression", "r2", "explained variance (R²)"
     score_meaning = "That is how much of the variation among the true values its answers account for."
-    against_misreading = (
-        "Give the targets in the unit that the model predicts. If it is a classifier, say so with --task."
-    )
     takes_logits = False
 
     @classmethod
@@ -98,13 +97,18 @@ class Regression(Task):
     def chance(self, labels: np.ndarray) -> float:
         return 0.0
 
-    def is_misread(self, answers: Answers) -> bool:
-        """A model that follows the labels closely, and is still worse than their mean, answers in another unit."""
+    def misreading(self, answers: Answers, outputs: np.ndarray) -> Misreading | None:
+        """Training finds the best scale and offset first, so a model that is far from those answers in another unit."""
         labels, predicted = (np.asarray(x, np.float64).reshape(len(x), -1) for x in answers)
         labels, predicted = labels - labels.mean(0), predicted - predicted.mean(0)
         with np.errstate(invalid="ignore", divide="ignore"):
             explainable = np.mean((labels * predicted).sum(0) ** 2 / ((labels**2).sum(0) * (predicted**2).sum(0)))
-        return bool(self.score(answers).high < 0 and explainable > 0.5)
+        if not explainable > max(0.5, self.score(answers).mean + OTHER_UNIT):
+            return None
+        return Misreading(
+            f"and would be {explainable:.0%} with another scale and offset: the model seems to answer in another unit",
+            "Give the targets in the unit that the model predicts. If it is a classifier, say so with --task.",
+        )
 
     def blind_loss(self, labels: np.ndarray) -> float:
         return float(labels.var(0).mean())

@@ -28,6 +28,12 @@ class Answers(NamedTuple):
     predicted: np.ndarray
 
 
+class Misreading(NamedTuple):
+    sign: str
+    """What is odd about a score, as the end of a sentence that gives it."""
+    next_step: str
+
+
 @dataclass(frozen=True)
 class Task(ABC):
     """How to read a target, predict, score an image and a set, and what chance is. It needs no torch."""
@@ -46,9 +52,6 @@ class Task(ABC):
     """The score's name in a sentence."""
     score_meaning: ClassVar[str]
     """A sentence that explains the score to someone outside machine learning."""
-    against_misreading: ClassVar[str] = (
-        "Give the classes in the order of the model's outputs with --classes, and number them alike in both splits."
-    )
     takes_logits: ClassVar[bool] = True
     """Whether a softmax or sigmoid at the model's end is to be undone."""
 
@@ -118,10 +121,15 @@ class Task(ABC):
     def chance(self, labels: np.ndarray) -> float:
         """The score of a model that does not look at the image."""
 
-    def is_misread(self, answers: Answers) -> bool:
-        """Whether the score is so far below chance that the labels cannot mean what the outputs do."""
+    def misreading(self, answers: Answers, outputs: np.ndarray) -> Misreading | None:
+        """Why the labels cannot mean what the model's [image, output] `outputs` do, if there is a sign of that."""
         score, chance = self.score(answers), self.chance(answers.labels)
-        return score.high < chance and score.mean < 0.75 * chance
+        if score.high >= chance or not score.mean < 0.75 * chance:
+            return None
+        return Misreading(
+            f"far below chance ({chance:.0%}): their labels do not mean what the model's outputs do",
+            "Give the classes in the order of the outputs with --classes, and number them alike in both splits.",
+        )
 
     @abstractmethod
     def blind_loss(self, labels: np.ndarray) -> float:

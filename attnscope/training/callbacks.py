@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from attnscope import random_state
-from attnscope.diagnosis.doubts import is_held_out_accuracy
+from attnscope.diagnosis.doubts import is_accuracy
 from attnscope.errors import RunError, first_line
 from attnscope.progress import console
 from attnscope.schema.preprocess import Preprocess
@@ -79,10 +79,8 @@ class RecorderOptions:
 
 
 def logged_accuracies(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """The trainer's own held-out accuracies, against which the verdict is checked."""
+    """The trainer's own accuracies, against which the verdict is checked."""
     single = {name: x for name, x in metrics.items() if getattr(x, "ndim", 0) == 0}
     return {
-        name: x
-        for name, x in single.items()
-        if is_held_out_accuracy(f"logged/{name}") and not name.startswith("attnscope/")
+        name: x for name, x in single.items() if is_accuracy(f"logged/{name}") and not name.startswith("attnscope/")
     }

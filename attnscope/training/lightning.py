@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, IterableDataset, SequentialSampler, Subset
 
 from attnscope import random_state
 from attnscope.engine import guard
@@ -63,11 +64,28 @@ def _with_hooks(trainer: Any, given: Any) -> Any:
     return WithBatchHook(given, partial(_through_hooks, trainer)) if has_hooks else given
 
 
+def _first_batches(loader: Any, count: float) -> Any:
+    """Under `limit_train_batches`, a loader that does not shuffle never reaches its later images."""
+    is_in_order = isinstance(loader, DataLoader) and type(loader.sampler) is SequentialSampler and loader.batch_size
+    if not is_in_order or count >= len(loader):
+        return loader
+    rows = range(int(count) * loader.batch_size)
+    return DataLoader(Subset(loader.dataset, rows), loader.batch_size, collate_fn=loader.collate_fn)
+
+
 def _training_images(trainer: Any) -> Any:
     given = trainer.train_dataloader
     if hasattr(given, "__next__") and not loaders_in(given):
         raise InputError("The training data can be gone through only once. Pass its data set as train=.")
-    return _with_hooks(trainer, given)
+    return _with_hooks(trainer, _first_batches(given, trainer.num_training_batches))
+
+
+def _validates_all(trainer: Any) -> bool:
+    """Whether the trainer's own held-out figures are of all the images, in spite of any `limit_val_batches`."""
+    limit, loaders = trainer.limit_val_batches, loaders_in(trainer.val_dataloaders)
+    if isinstance(limit, float) or not loaders or isinstance(getattr(loaders[0], "dataset", None), IterableDataset):
+        return isinstance(limit, float) and limit == 1 and trainer.world_size == 1
+    return bool(limit >= len(loaders[0]) and trainer.world_size == 1)
 
 
 def _held_out_images(trainer: Any) -> Any:
@@ -169,14 +187,7 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
         # Steps of the plain weights would not belong in a curve of the averaged ones.
         if self.recorder and (is_validated or not (trainer.enable_validation and self._swaps_weights(trainer))):
             scalars = {"lr": trainer.optimizers[0].param_groups[0]["lr"]} if trainer.optimizers else {}
-            is_whole = trainer.limit_val_batches == 1.0 and isinstance(trainer.limit_val_batches, float)
-            if (
-                self.check_logged
-                and is_validated
-                and is_whole
-                and trainer.world_size == 1
-                and self._options.val is None
-            ):
+            if self.check_logged and is_validated and self._options.val is None and _validates_all(trainer):
                 scalars |= logged_accuracies(trainer.callback_metrics)
             self.recorder.record_weights(weights if is_validated else None, trainer.current_epoch + 1, scalars)
         if self.stop and trainer.strategy.broadcast(bool(self.recorder and self.recorder.should_stop)):

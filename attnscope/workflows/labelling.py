@@ -16,6 +16,7 @@ from attnscope.schema.manifest import Manifest
 from attnscope.schema.run_info import AS_GIVEN, AS_STATED, Choice, SettingSource
 from attnscope.tasks import Task, task_for
 from attnscope.tasks.classification import MultiClass
+from attnscope.tasks.multilabel import MultiLabel
 
 FIRST_LOOK, PER_CLASS, MOST_IMAGES = 32, 10, 512
 IN_SORTED_ORDER = Choice(SettingSource.DEFAULT, "in sorted order, as training scripts usually number them")
@@ -40,21 +41,40 @@ class TaskHints:
 
 
 def _answers(engine: Engine, task: Task, source: Source, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The probabilities and the class names of some images."""
+    """The logits and the targets of some images."""
     images = [x for x in replace(source, keeps_pictures=False).balanced(count) if isinstance(x.sample.target, str)]
     if not images:
-        return np.zeros((0, task.class_count)), np.array([], str)
+        return np.zeros((0, task.outputs)), np.array([], str)
     logits = engine.logits(torch.stack([image.values for image in images]))
-    return task.strength(logits), np.array([image.sample.target for image in images])
+    return logits, np.array([image.sample.target for image in images])
+
+
+def _tested_label_order(engine: Engine, usual: MultiLabel, source: Source) -> tuple[class_order.Order, Choice]:
+    logits, seen = _answers(engine, usual, source, min(2 * PER_CLASS * usual.outputs, MOST_IMAGES))
+    order, targets = dict(usual.class_order), seen.tolist()
+    if len(targets) < 2:
+        return order, IN_SORTED_ORDER
+    best = class_order.best_label_order(
+        usual.strength(logits), usual.labels(targets), sorted(order, key=order.__getitem__)
+    )
+    if best == order:
+        return order, BORNE_OUT
+    ours, theirs = (
+        x.per_image(logits, x.labels(targets))["metrics/loss"] for x in (replace(usual, class_order=best), usual)
+    )
+    return (best, LEARNED) if is_clearly_lower(ours, theirs) else (order, IN_SORTED_ORDER)
 
 
 def _tested_order(engine: Engine, task: Task, names: list[str], source: Source) -> tuple[class_order.Order, Choice]:
     """For a model that does not name its classes as the images do."""
     usual, *others = class_order.usual_orders(names, bool(task.classes), task.class_count)
+    if isinstance(task, MultiLabel) and len(usual) == task.outputs:
+        return _tested_label_order(engine, replace(task, class_order=usual), source)
     can_be_learned = class_order.can_be_learned(names, task.class_count)
     if not isinstance(task, MultiClass) or not (can_be_learned or others):
         return usual, IN_SORTED_ORDER
-    chances, seen = _answers(engine, task, source, max(FIRST_LOOK, min(3 * len(names), MOST_IMAGES)))
+    logits, seen = _answers(engine, task, source, max(FIRST_LOOK, min(3 * len(names), MOST_IMAGES)))
+    chances = task.strength(logits)
     if len(seen) < 2:
         return usual, IN_SORTED_ORDER
 
@@ -67,7 +87,8 @@ def _tested_order(engine: Engine, task: Task, names: list[str], source: Source) 
         return usual, BORNE_OUT
     if can_be_learned:
         more = min(max(PER_CLASS * len(names), 2 * FIRST_LOOK), MOST_IMAGES)
-        if learned := class_order.learned_order(*_answers(engine, task, source, more), usual):
+        logits, seen = _answers(engine, task, source, more)
+        if learned := class_order.learned_order(task.strength(logits), seen, usual):
             return learned, LEARNED
     return usual, IN_SORTED_ORDER
 

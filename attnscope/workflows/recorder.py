@@ -31,9 +31,9 @@ from attnscope.schema.train_config import PROBES
 from attnscope.store.folder import default_place
 from attnscope.store.log import Ending
 from attnscope.store.writer import Writer
-from attnscope.workflows import identity, recorder_inputs, snapshots, tracker
+from attnscope.workflows import identity, recorder_inputs, rescaling, snapshots, tracker
 from attnscope.workflows.final_scores import FinalScores
-from attnscope.workflows.job import JobOptions
+from attnscope.workflows.job import Job, JobOptions
 from attnscope.workflows.labelling import TaskHints
 from attnscope.workflows.probes import FollowedSplit
 
@@ -115,6 +115,7 @@ class Recorder:
         self._preserving = partial(generators.preserved, train, val)
         with guard.own_randomness(), self._preserving():
             splits = recorder_inputs.followed({"val": val, "train": train}, masks, loaded, probes)
+            has_other_targets = recorder_inputs.has_other_targets(next(iter(splits.values())))
             reads_files = any(split.whole.needs_preprocessing for split in splits.values())
         if "train" in splits:
             recorder_inputs.check(loaded.model, splits["train"], splits.get("val"), hints.name)
@@ -123,6 +124,7 @@ class Recorder:
             tracker.described(loaded.info(), splits),
             reads_files=reads_files,
             is_input_confirmed=not is_guess,
+            has_other_targets=has_other_targets,
             planned=None if planned is None else int(planned),
             identity=_identity(loaded.model, splits),
         )
@@ -210,6 +212,14 @@ class Recorder:
             what = "an earlier run, which this model does not continue" if first is None else "later steps than this"
             console.print(f"attnscope: at step {step}, {self.path} held {what}. You can open that as {place}.")
 
+    def _test_input(self, tracking: tracker.Tracker, job: Job, is_last: bool) -> None:
+        """At ever longer intervals, since it takes passes of its own."""
+        is_due = is_last or (len(tracking.writer.entries) + 1).bit_count() == 1
+        if is_due and "train" in tracking.splits:
+            probes, seen = tracking.splits["train"].probes, tracking.info.inputs["train"]
+            fits = rescaling.fits_if_normalised(job.engine, probes, seen)
+            tracking.info = replace(tracking.info, fits_if_normalised=fits)
+
     def _record(
         self, tracking: tracker.Tracker, weights: snapshots.Snapshot | None, step: int, scalars: dict[str, Any]
     ) -> dict[str, float]:
@@ -226,6 +236,7 @@ class Recorder:
         more = sum(len(tracking.splits[split].whole) for split in limits)
         with self._preserving() if is_last else nullcontext(), tracking.job(more, weights) as job:
             self._make_room(tracking, int(step))
+            self._test_input(tracking, job, is_last)
             recorded = tracking.record(job, int(step), numbers, tracking.predict(job, limits))
             self._final.note(recorded)
         return recorded.scalars

@@ -8,6 +8,7 @@ from torch import nn
 from attnscope.engine import guard
 from attnscope.engine.inputs.augmentation import unaugmented
 from attnscope.engine.inputs.opening import open_sources
+from attnscope.engine.inputs.readers import DatasetReader
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.tracing.plan import plan_for
 from attnscope.errors import InputError, ModelError, some
@@ -16,18 +17,26 @@ from attnscope.tasks import task_for
 from attnscope.tasks.classification import MultiClass
 from attnscope.workflows.probes import FollowedSplit, check_classes, follow
 
+ITEMS_LOOKED_AT = 24
+
 
 def followed(given: dict[str, Any], masks: Any, loaded: Loaded, probes: int) -> dict[str, FollowedSplit]:
     """`given` has the held-out images first."""
     parts = {split: open_sources(images, masks, may_cut=True) for split, images in given.items() if images is not None}
-    held_out = parts["val"][0] if "val" in parts else None
+    held_out = None
     splits = {}
     for split, sources in parts.items():
         plain = [unaugmented(source, held_out) for source in sources]
+        held_out = plain[0][0] if split == "val" else None
         source = Source.joined([source for source, _ in plain])
         read = replace(loaded.preprocess, levels=loaded.preprocess.levels or source.levels())
         splits[split] = follow(source.using(read, loaded.processor), probes, any(is_left for _, is_left in plain))
     return splits
+
+
+def has_other_targets(split: FollowedSplit) -> bool:
+    read, rows = split.whole.read, range(0, len(split.whole), len(split.whole) // ITEMS_LOOKED_AT + 1)
+    return isinstance(read, DatasetReader) and not split.whole.is_sequential and read.has_other_targets(rows)
 
 
 def _has_classes(model: nn.Module, train: FollowedSplit, task: str | None) -> bool:

@@ -67,7 +67,7 @@ def replay(
         tracker.described(prepared.info.choosing("classes", choice), splits),
         identity=RunIdentity(loaded.name, source.manifest.digest(), settings),
         planned=last,
-        checkpoints={step: path.name for step, path in found.by_step.items()},
+        checkpoints=found.names,
     )
     info = replace(info, skipped=found.skipped | info.skipped)
     writer = writing.Writer(_place(out, info), info, source.manifest)

@@ -2,19 +2,23 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from attnscope.engine.inputs.readers import DatasetReader
 from attnscope.engine.inputs.source import LoadedImage, Source
+from attnscope.engine.inputs.transforms import Watch, without_augmentation
+from attnscope.errors import InputError
 
 CHECKS = 12
 """So many images are read twice to see whether they come out alike."""
+OTHER_SCALE = 1.8
 SWITCH_NAME = re.compile(r"aug|train|transform|tfm|flip|rand|jitter", re.IGNORECASE)
 
 
@@ -58,40 +62,66 @@ def _switched(dataset: Any, held_out: Any) -> Any:
     return own
 
 
+def _first_watch(reader: DatasetReader) -> Watch:
+    for row in range(CHECKS):
+        with suppress(InputError, IndexError):
+            return reader.watch(row)[1]
+    return Watch()
+
+
 def _candidates(reader: DatasetReader, held_out: DatasetReader | None) -> Iterator[DatasetReader]:
-    """Ways to read the training images, the closest to the held-out images' own first."""
+    """Ways to read the training images without random steps, the closest to the held-out images' own first."""
     if held_out is None:
+        yield reader
         return
-    ours, theirs = reader.watch(0)[1], held_out.watch(0)[1]
+    ours, theirs = _first_watch(reader), _first_watch(held_out)
     libraries = [[type(pipeline).__module__.split(".")[0] for pipeline in x.pipelines] for x in (ours, theirs)]
     if ours.was_augmenting and libraries[0] == libraries[1] and len(libraries[0]) == 1:
-        yield replace(reader, stand_in=theirs.pipelines[0])
+        own = theirs.pipelines[0]
+        yield replace(reader, stand_in=without_augmentation(own) if held_out.unaugmented else own)
     yield reader
     yield replace(reader, collate=held_out.collate)
-    with suppress(ValueError, TypeError):  # an attribute that cannot be compared
-        yield replace(reader, dataset=_switched(reader.dataset, _innermost(held_out.dataset)), collate=held_out.collate)
+    with suppress(Exception):  # The held-out set's switches need not suit this set.
+        other = _switched(reader.dataset, _innermost(held_out.dataset))
+        switched = replace(reader, dataset=other, collate=held_out.collate, unaugmented=held_out.unaugmented)
+        if not np.array_equal(
+            switched(0).image, held_out(0).image
+        ):  # A switch such as `train` may choose the rows too.
+            yield switched
+
+
+def _contrast(images: Iterable[LoadedImage]) -> float:
+    """The median of the images' interquartile ranges, which augmentation hardly moves and normalisation does."""
+    quartiles = np.array([np.quantile(image.values.cpu().float().numpy(), [0.25, 0.75]) for image in images])
+    return float(np.median(quartiles[:, 1] - quartiles[:, 0])) + 1e-6
 
 
 def _is_faithful(candidate: Source, original: Source) -> bool:
-    """Whether it gives the same images every time, and they are the original's."""
+    """Whether it gives the same images every time, they are the original's, and on the original's scale."""
     try:
-        pairs = _pairs(candidate, original)
-        names = original.manifest.target_name
-        is_same = all(names(a.sample.target) == names(b.sample.target) for a, b in pairs)
-        return bool(pairs) and (is_same or original.is_sequential) and not is_random(candidate)
+        pairs, names = _pairs(candidate, original), original.manifest.target_name
+        is_same = original.is_sequential or all(names(a.sample.target) == names(b.sample.target) for a, b in pairs)
+        ours, theirs = map(_contrast, zip(*pairs, strict=True))
+        is_rescaled = not 1 / OTHER_SCALE < ours / theirs < OTHER_SCALE
+        return is_same and not is_rescaled and not is_random(candidate)
     except Exception:  # The held-out set's code need not suit these images.
         return False
 
 
 def unaugmented(source: Source, held_out: Source | None) -> tuple[Source, bool]:
-    """`source` with its augmentation turned off as far as can be, and whether some is left."""
+    """`source` with its augmentation turned off, or else as it is, and whether it is still random.
+
+    `held_out` is what this gave for the held-out images. A step is known to be random only by its name, so nothing
+    is taken from a source that gives the same images every time.
+    """
     if not isinstance(source.read, DatasetReader):
         return source, False
-    plain = replace(source, read=(reader := replace(source.read, unaugmented=True)))
-    other = held_out.read if held_out and held_out is not source else None
-    for candidate in _candidates(
-        reader, replace(other, unaugmented=True) if isinstance(other, DatasetReader) else None
-    ):
-        if _is_faithful(found := replace(source, read=candidate), plain):
+    # A stream is read from fixed seeds, so its random steps repeat themselves.
+    has_random_steps = source.is_sequential and _first_watch(replace(source.read, unaugmented=True)).was_augmenting
+    if not has_random_steps and not is_random(source):
+        return source, False
+    other = held_out.read if held_out and isinstance(held_out.read, DatasetReader) else None
+    for candidate in _candidates(replace(source.read, unaugmented=True), other):
+        if _is_faithful(found := replace(source, read=candidate), source):
             return found, False
-    return plain, is_random(plain)
+    return source, True

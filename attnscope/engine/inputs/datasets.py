@@ -5,10 +5,15 @@ from collections.abc import Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from attnscope.engine.inputs.items import TARGET_KEYS, as_target, image_and_label
 from attnscope.schema.manifest import Manifest, Sample
+
+MOST_COPIED_BYTES = 1 << 24
+"""Of a larger cache, the array that marks its filled rows is still copied."""
 
 
 def _of_targets(labels: Any, classes: Sequence[Any] = ()) -> Manifest:
@@ -53,7 +58,7 @@ def _of_wrapper(dataset: Any) -> Manifest | None:
 
 
 def private_copy(dataset: Any) -> Any:
-    """A shallow copy with lists and dicts of its own, so that reading changes no counter or cache of the user's."""
+    """A copy with its own lists, dicts and small arrays, so that reading changes no counter or cache."""
     if (
         not isinstance(dataset, Dataset)
         or isinstance(dataset, list | dict)
@@ -65,6 +70,8 @@ def private_copy(dataset: Any) -> Any:
     for name, value in vars(dataset).items():
         if type(value) is list and value and isinstance(value[0], Dataset):
             value = list(map(private_copy, value))
+        if type(value) in (Tensor, np.ndarray) and value.nbytes <= MOST_COPIED_BYTES:
+            value = value.clone() if isinstance(value, Tensor) else value.copy()
         vars(own)[name] = copy.copy(value) if isinstance(value, list | dict | set) else private_copy(value)
     return own
 

@@ -44,6 +44,12 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
     return item, None
 
 
+def further_targets(item: Any) -> list[Target]:
+    """The numbers of an item such as (image, label, weight) that come after its label."""
+    rest = item[2:] if isinstance(item, tuple | list) else ()
+    return [target for value in rest if not isinstance(target := as_target(value), str | None)]
+
+
 def unbatched(batch: Any) -> Iterator[tuple[Any, Any]]:
     """Each image of a batch, with its label."""
     images, labels = image_and_label(batch)

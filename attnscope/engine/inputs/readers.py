@@ -1,13 +1,13 @@
 """Reading single images from data sets and streams, through the user's own transforms and batching code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from attnscope.engine import guard
 from attnscope.engine.inputs import transforms
 from attnscope.engine.inputs.datasets import private_copy
-from attnscope.engine.inputs.items import as_target, image_and_label, unbatched
+from attnscope.engine.inputs.items import as_target, further_targets, image_and_label, unbatched
 from attnscope.engine.inputs.loaders import Collate
 from attnscope.engine.inputs.source import RawImage
 from attnscope.errors import InputError
@@ -28,6 +28,8 @@ class DatasetReader:
         return self.dataset[row]
 
     def _collated(self, item: Any) -> tuple[Any, Any]:
+        if image_and_label(item)[0] is None and not isinstance(item, Mapping):
+            raise InputError("the data set gives None for it")
         if self.collate is None:
             return image_and_label(item)
         try:
@@ -40,6 +42,11 @@ class DatasetReader:
         with transforms.watching(self.unaugmented, self.stand_in) as watch:
             image, label = self._collated(self._item(row))
         return RawImage(image, as_target(label), "" if self.has_files else watch.image_id(image)), watch
+
+    def has_other_targets(self, rows: range) -> bool:
+        """Whether items hold another column that repeats its values, as labels do and an index does not."""
+        columns = zip(*(further_targets(self._item(row)) for row in rows), strict=False)
+        return any(1 < len(set(column)) < len(column) for column in columns)
 
     def __call__(self, row: int) -> RawImage:
         return self.watch(row)[0]

@@ -67,7 +67,7 @@ def _all_steps(pipeline: Any) -> list[Any]:
     ]
 
 
-def _without_augmentation(pipeline: Any) -> Any:
+def without_augmentation(pipeline: Any) -> Any:
     """The pipeline itself if it has no random step, or else a copy that lacks those."""
     steps = _plain_steps(pipeline)
     if list(map(id, steps)) == list(map(id, _all_steps(pipeline))):
@@ -115,12 +115,12 @@ def watching(unaugmented: bool = False, stand_in: Any = None) -> Iterator[Watch]
             if not watch.pipelines:
                 watch.first_input = inputs[0] if inputs else named.get("image")
             watch.pipelines.append(pipeline)
-            plain = _without_augmentation(pipeline) if unaugmented else pipeline
+            plain = without_augmentation(pipeline) if unaugmented else pipeline
             watch.was_augmenting |= plain is not pipeline
             depth += 1
             try:
                 if plain is not pipeline and stand_in is not None:
-                    watch.last_output = _without_augmentation(stand_in)(*inputs, **named)
+                    watch.last_output = stand_in(*inputs, **named)
                 else:
                     watch.last_output = original(plain, *inputs, **named)
                 return watch.last_output

@@ -120,6 +120,10 @@ class Tap(TorchFunctionMode):
                 return _open_multi_head(*args, **kwargs)
         if func is torch._C._set_grad_enabled and self._keep_graph:  # a backbone that is frozen by no_grad
             return None
+        if func is Tensor.sigmoid_ and args[0].ndim <= 2:
+            before = args[0].clone()
+            self._squashed[args[0]] = before
+            return func(*args)
         pending = self._softmaxed
         if pending and (func in MATMULS or func is torch.einsum) and (call := self._product(func, args)):
             return self._listener.written(call, lambda: func(*args, **kwargs))
