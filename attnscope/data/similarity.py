@@ -70,15 +70,18 @@ def neighbours(signatures: Any) -> np.ndarray:
     return found
 
 
-def near_duplicates(first: np.ndarray, second: np.ndarray, most: int = SHOTS) -> np.ndarray:
-    """[pair, 2]: indices into `first` and `second`, at most `most` pairs for each of `first`."""
+def near_duplicates(first: np.ndarray, second: np.ndarray, most: int = SHOTS, shots: int = SHOTS) -> np.ndarray:
+    """[pair, 2]: indices into `first` and `second`, at most `most` pairs for each of `first`.
+
+    `second` may hold up to `shots` images of one thing. Any more that look alike are taken to share a design.
+    """
     left, right = _detail(first), _detail(second)
     pairs = []
     for start in range(0, len(left), 256):
         scores = left[start : start + 256] @ right.T
         for row in np.flatnonzero(scores.max(1) >= NEAR_DUPLICATE):
-            ranked = np.argpartition(-scores[row], np.arange(min(SHOTS + CROWD, len(right))))
-            close, crowd = ranked[:SHOTS], right[ranked[SHOTS : SHOTS + CROWD]]
+            ranked = np.argpartition(-scores[row], np.arange(min(shots + CROWD, len(right))))
+            close, crowd = ranked[:shots], right[ranked[shots : shots + CROWD]]
             # Parts of one design share fine detail too, so what the next most similar images have is taken out.
             basis, details = np.linalg.qr(crowd.T)[0], np.vstack([left[start + row], right[close]])
             own = _unit(details - details @ basis @ basis.T)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from attnscope.data.similarity import SIDE, near_duplicates
+from attnscope.data.similarity import SHOTS, SIDE, near_duplicates
 from attnscope.diagnosis import remedies
 from attnscope.diagnosis.evidence import Evidence, showing
 from attnscope.intervals import mean_interval
@@ -18,6 +18,7 @@ from attnscope.tasks.classification import UNKNOWN, MultiClass
 from attnscope.tasks.task import Answers
 
 LEAKED = 0.02
+IMAGES_PER_SHOT = 48
 UNIFORM, TWINS = 0.999, 0.999
 BORDER, ON_MASK = 1.5, 1.25
 FLATTERY = 0.10
@@ -45,7 +46,8 @@ def mixing(evidence: Evidence) -> Finding | None:
 def _duplicates(*signatures: bytes) -> np.ndarray:
     """[pair, 2] between held-out and training signatures. Cached, since every step of a run has the same images."""
     held_out, train = (np.frombuffer(data, np.uint8).reshape(-1, SIDE, SIDE) for data in signatures)
-    return near_duplicates(held_out, train, most=1)
+    # Among few images, a full allowance of shots would take in all that merely share an outline.
+    return near_duplicates(held_out, train, most=1, shots=min(max(len(train) // IMAGES_PER_SHOT, 2), SHOTS))
 
 
 def _captured_leaks(held_out: Capture, train: Capture) -> tuple[list[tuple[NamedImage, NamedImage]], int]:

@@ -9,7 +9,7 @@ from attnscope.intervals import is_clearly_lower
 from attnscope.schema.preprocess import IMAGENET
 from attnscope.schema.run_info import InputStatistics
 
-IMAGES = 32
+IMAGES, FEWEST = 32, 8
 CLEARLY = 0.7
 """The loss after a rescaling, over both the plain one and a blind guess's, below which the model was trained so."""
 
@@ -27,7 +27,7 @@ def fits_if_normalised(engine: Engine, probes: Source, seen: InputStatistics) ->
         return False
     images, task = probes.balanced(IMAGES), engine.task
     labels = task.labels([image.sample.target for image in images])
-    if (known := task.is_labelled(labels)).sum() < IMAGES / 2:
+    if (known := task.is_labelled(labels)).sum() < FEWEST:
         return False
     values, blind = torch.stack([image.values for image in images]), task.blind_loss(labels[known])
 

@@ -1,4 +1,4 @@
-"""Judge the diagnosis on the study's runs. Prints the tables of docs/evidence.md and draws its figure.
+"""Judge the forecast and the attention signals on the study's runs. Prints the tables of docs/evidence.md and draws its figure.
 
 python -m benchmarks.study.score WORK [--fit]
 
@@ -50,7 +50,6 @@ def describe(outcome, run):
     row |= {"cell": f"{setting['data']} {setting['model']}", "gap": accuracy[0] - accuracy[1], "accuracy": accuracy[1]}
     row |= {"family": f"{row['cell']} {setting['number']}", "verdict": found.verdict, "pattern": found.pattern}
     row["truth"] = design.true_verdict(*accuracy, outcome["classes"], outcome["val"]["finite"])
-    row["covers"] = bool(found.gap_interval) and found.gap_interval[0] <= row["gap"] <= found.gap_interval[1]
     for name in {"confidence", *OF_HEADS, *OF_MAPS} & val.keys():
         row[name] = np.nanmean(val[name])
         row[f"{name} difference"] = np.nanmean(train[name]) - row[name]
@@ -87,31 +86,6 @@ def share(right):
 def fitted(runs, columns, truth):
     known = runs[(runs.part == "development") & runs[truth].notna()]
     return make_pipeline(StandardScaler(), LogisticRegression()).fit(known[columns], known[truth].astype(str))
-
-
-def verdicts(runs, parts):
-    guesses = {
-        "attnscope": runs.verdict,
-        "confidence on both splits": fitted(runs, both := ["confidence", "confidence difference"], "truth").predict(
-            runs[both]
-        ),
-        "held-out confidence": fitted(runs, ["confidence"], "truth").predict(runs[["confidence"]]),
-        "hyperparameters": fitted(runs, HYPERPARAMETERS, "truth").predict(runs[HYPERPARAMETERS]),
-        "step number (always the commonest verdict)": runs[runs.part == "development"].truth.mode()[0],
-    }
-    rows = [
-        [f"right: {name}", *(share((runs.truth == guess)[p]) for p in parts.values())]
-        for name, guess in guesses.items()
-    ]
-    healthy = runs.truth == "healthy"
-    for name, hit, among in (
-        ("healthy runs called overfitting", runs.verdict == "overfitting", healthy),
-        ("healthy runs called anything but healthy", runs.verdict != "healthy", healthy),
-        ("overfitting runs missed", runs.verdict != "overfitting", runs.truth == "overfitting"),
-        ("the gap's interval holds the true gap", runs.covers, True),
-    ):
-        rows.append([name, *(share(hit[p & among]) for p in parts.values())])
-    table(["verdict", *parts], rows)
 
 
 def forecasts(runs, parts):
@@ -203,7 +177,6 @@ def main():
     runs = every[every.part != "rerun"].reset_index()
     print(pd.crosstab([runs.part, runs.cell], runs.truth), "\n")
     parts = {name: runs.part == name for name in design.PARTS}
-    verdicts(runs, parts | {"pretrained": runs.part == "pretrained"})
     forecasts(runs, parts)
     signals(runs, {"development": parts["development"], "others": parts["test"] | parts["half new"]})
     advice(runs, every[every.part == "rerun"])
