@@ -108,6 +108,13 @@ def viewer(work):
         yield label, "3 s; 0.5 s", f"{first:.1f} s; median {np.median(times):.2f} s, slowest {slowest}"
 
 
+def _closing(model, data, work):
+    """Seconds for scoring 2,000 training images, and 500 held-out ones twice, scaled up from `data`."""
+    recording = attnscope.Recorder(model, tempfile.mkdtemp(dir=work), data, data, probes=4, quiet=True)
+    recording.record(1)
+    return seconds(recording.close) * 3000 / (2 * len(data))
+
+
 def recorder(work):
     for name, side, batches in (("ViT-B", 224, 1), ("ResNet-50", 224, 2), ("vit_mini", 64, 30)):
         batches = min(batches * SCALE, 62)
@@ -128,9 +135,11 @@ def recorder(work):
             times = race(contenders, 1 if side == 224 and DEVICE.type == "cpu" else 5)
         size = sum(file.stat().st_size for file in (recording.path / "steps/00000000").iterdir())
         size = 50 * size + sum(file.stat().st_size for file in (recording.path / "images").iterdir())
-        share = times["record"] / (times["train"] * 2000 / (32 * batches))
-        result = f"{share:.1%} ({times['record']:.2f} s); {size / 1e9:.2f} GB"
-        yield f"Recorder on {name}: share of an epoch of 2,000 images; 50 epochs", "5%; 1 GB", result
+        epoch = times["train"] * 2000 / (32 * batches)
+        whole = (31 * times["record"] + _closing(model, data, work)) / (30 * epoch)
+        result = f"{times['record'] / epoch:.1%} ({times['record']:.2f} s); {whole:.1%}; {size / 1e9:.2f} GB"
+        label = "share of an epoch of 2,000 images; of 30 epochs, with the closing scores; 50 epochs on disk"
+        yield f"Recorder on {name}: {label}", "5%; 5%; 1 GB", result
 
 
 def other_models(work):

@@ -175,7 +175,8 @@ def rival_reading(evidence: Evidence, verdict: str, scores: Scores) -> Finding |
     if not others:
         return None
     message = f"The model fits the images about as well with {others[0].flags}, which would change the verdict."
-    return Finding("uncertain_input", message, 1, 0, "Capture again with the flags for what training used.")
+    flags = dict.fromkeys(re.findall(r"--[a-z-]+", " ".join(rival.flags for rival in others)))
+    return Finding("uncertain_input", message, 1, 0, f"Capture again with what training used for {', '.join(flags)}.")
 
 
 def unconfirmed_input(evidence: Evidence, verdict: str, scores: Scores) -> Finding | None:

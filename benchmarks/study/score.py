@@ -1,4 +1,4 @@
-"""Judge the forecast and the attention signals on the study's runs. Prints the tables of docs/evidence.md and draws its figure.
+"""Judge the forecast and the attention signals. Prints their tables of docs/evidence.md and draws its figure.
 
 python -m benchmarks.study.score WORK [--fit]
 
