@@ -52,6 +52,11 @@ METHODS = {
 } | {name: Method(partial(package_cams.compute, name), (), _without_features) for name in package_cams.CLASSES}
 
 
+def class_map(plan: Plan) -> str | None:
+    """The most faithful of the maps that explain a class, among those that the model can give."""
+    return next((name for name in ("chefer", "gradcam") if not METHODS[name].obstacle(plan)), None)
+
+
 def normalised(asked: Sequence[str] | str | None) -> list[str]:
     """The keys in METHODS for names in any common spelling."""
     given = [asked] if isinstance(asked, str) else asked or []
