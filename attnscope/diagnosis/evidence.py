@@ -1,5 +1,6 @@
 """What a diagnosis is made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import ImageTable
 from attnscope.schema.manifest import HELD_OUT
 from attnscope.schema.predictions import Predictions, like_for_like, merit
+from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store.reader import Run
 
@@ -26,6 +28,10 @@ class Evidence:
     """The step of best.pt, where the run has one."""
     divergence: str | None = None
     """How training failed after this step, if it did."""
+    reliance: Reliance | None = None
+    """Measured only at the step that a run ends with."""
+    subject: Sequence[str] = ()
+    """The cues that the user declared to be no shortcut."""
 
     @classmethod
     def of(cls, run: Run, step: int | None = None) -> "Evidence":
@@ -38,7 +44,8 @@ class Evidence:
         checkpoint_step = best[0] if best and best[0] <= step else None
         divergence = run.ending.divergence if run.ending and until.all() else None
         curves = {name: values[until] for name, values in curves.items()}
-        return cls(curves, captures, like_for_like(predictions), checkpoint_step, divergence)
+        scored = like_for_like(predictions)
+        return cls(curves, captures, scored, checkpoint_step, divergence, run.reliance(step), run.subject())
 
     @property
     def split(self) -> str:

@@ -12,6 +12,7 @@ from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
 from attnscope.schema.manifest import Manifest, Region, Sample
 from attnscope.schema.predictions import Predictions
+from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo
 from attnscope.store import hdf5, version1
 from attnscope.store.folder import IMAGE_ARRAYS, Folder, is_table
@@ -111,6 +112,20 @@ def read_predictions(path: Path, run_info: RunInfo) -> tuple[int, Predictions]:
         _check_table(table, count, info)
         table["logits"] = Stacked("logits", [path], [count], [outputs])
         return int(about["step"]), Predictions(table, str(about["split"]), info.task, bool(about["is_sample"]))
+
+
+def read_reliance(path: Path) -> Reliance:
+    with hdf5.read(path) as file:
+        return _typed(file.about(), Reliance)
+
+
+def write_subject(path: Path, cues: list[str]) -> None:
+    hdf5.write(path, {}, {"cues": cues})
+
+
+def read_subject(path: Path) -> list[str]:
+    with hdf5.read(path) as file:
+        return _typed(file.about()["cues"], list[str])
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:

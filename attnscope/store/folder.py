@@ -10,6 +10,9 @@ from pathlib import Path
 IMAGE_ARRAYS = ("pictures", "masks", "signatures")
 """Stored once for the run, where the rest is stored for each step."""
 SUMMARY = "summary.h5"
+RELIANCE = "reliance.h5"
+CLOSING_FILES = (RELIANCE,)
+"""What the checks at a run's end add to its last step."""
 SHARD_NAME = re.compile(r"[a-z]+-\d{5}\.h5")
 
 
@@ -54,6 +57,11 @@ class Folder:
     @property
     def log(self) -> Path:
         return self.path / "scalars.jsonl"
+
+    @property
+    def subject(self) -> Path:
+        """The cues that the user declared to be the subject."""
+        return self.path / "subject.h5"
 
     @property
     def held_out(self) -> Path:

@@ -15,9 +15,10 @@ from attnscope.schema.capture import Capture
 from attnscope.schema.display import ShownInNotebooks
 from attnscope.schema.manifest import SPLITS, Manifest
 from attnscope.schema.predictions import Predictions
+from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo
 from attnscope.store import codec, history, locks
-from attnscope.store.folder import Folder, predictions_name
+from attnscope.store.folder import RELIANCE, Folder, predictions_name
 from attnscope.store.log import Ending
 from attnscope.store.steps import curves
 
@@ -171,6 +172,21 @@ class Run(ShownInNotebooks):
             if self.info.train_config and self.folder.held_out.exists():
                 return codec.read_predictions(self.folder.held_out, self.info)
         return None
+
+    def reliance(self, step: int | None = None) -> Reliance | None:
+        """What the model relies on, where that was measured at `step`, by default the last."""
+        entries = self.read_history().entries
+        entry = entries.get(max(entries, default=0) if step is None else step)
+        if entry and RELIANCE in entry.files:
+            return codec.read_reliance(self.folder.step(entry.step) / RELIANCE)
+        return None
+
+    def subject(self) -> list[str]:
+        """The cues that were declared to be the subject, and so no shortcut."""
+        with self.noting_damage():
+            if self.folder.subject.exists():
+                return codec.read_subject(self.folder.subject)
+        return []
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.steps)} steps, splits {self.splits}>"

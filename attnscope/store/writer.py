@@ -14,9 +14,10 @@ from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.predictions import Predictions
+from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store import atomic, codec, hdf5, history, locks, log
-from attnscope.store.folder import SHARD_NAME, Folder, is_table, predictions_name, shard_name
+from attnscope.store.folder import RELIANCE, SHARD_NAME, Folder, is_table, predictions_name, shard_name
 from attnscope.store.steps import (
     SplitContents,
     StepEntry,
@@ -221,8 +222,15 @@ class Writer:
     def add_predictions(self, step: int, predictions: Mapping[str, Predictions]) -> None:
         """For a step that exists, and that was scored on its probes alone. Its scores then rest on these."""
         if self._write_predictions(step, predictions):
-            self.entries[step] = history.entry_from_files(self.folder, step)
-            log.append(self.folder.log, log.encode(self.entries[step], amended=True))
+            self._amend(step)
+
+    def add_reliance(self, step: int, reliance: Reliance) -> None:
+        hdf5.write(self.folder.step(step) / RELIANCE, {}, reliance)
+        self._amend(step)
+
+    def _amend(self, step: int) -> None:
+        self.entries[step] = history.entry_from_files(self.folder, step)
+        log.append(self.folder.log, log.encode(self.entries[step], amended=True))
 
     def close(self, ending: log.Ending | None = None) -> None:
         """With an `ending`, the run is marked as finished."""

@@ -86,6 +86,9 @@ class MultiClass(Task):
         hits, counts, _ = _recalls(answers).astype(int).tolist()
         return dict(zip(np.unique(answers.labels).tolist(), zip(hits, counts, strict=True), strict=True))
 
+    def membership(self, answers: np.ndarray) -> np.ndarray:
+        return (answers[:, None] == np.arange(self.class_count)).astype(np.int8)
+
     def chance(self, labels: np.ndarray) -> float:
         return 1 / len(np.unique(labels))
 

@@ -141,6 +141,9 @@ class MultiLabel(Task):
         hits = (present & (answers.predicted == 1)).sum(0)
         return {n: (int(hits[n]), int(count)) for n, count in enumerate(present.sum(0)) if count}
 
+    def membership(self, answers: np.ndarray) -> np.ndarray:
+        return answers
+
     def chance(self, labels: np.ndarray) -> float:
         return 0.5
 

@@ -117,6 +117,10 @@ class Task(ABC):
         """By class: how many of its images were found, and how many there are. Empty where there are no classes."""
         return {}
 
+    def membership(self, answers: np.ndarray) -> np.ndarray:
+        """[image, class]: 1 where a label or prediction has the class, and 0 where it has not. No column for values."""
+        return np.zeros((len(answers), 0))
+
     @abstractmethod
     def chance(self, labels: np.ndarray) -> float:
         """The score of a model that does not look at the image."""

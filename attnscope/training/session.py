@@ -158,6 +158,7 @@ def _train_to_the_end(learner: Learner, recorder: EpochRecorder | None, state: T
     if recorder:
         side, device = learner.config.size, learner.device
         peak, delay = _peak_bytes(device), latency.native(learner.model, (3, side, side))
+        recorder.tracker.run_checks(progress=talks)
         recorder.tracker.writer.close(Ending(state.seconds, peak, delay, device.type))
 
 

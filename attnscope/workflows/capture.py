@@ -28,7 +28,7 @@ from attnscope.store import writer
 from attnscope.store.folder import Folder, default_place
 from attnscope.store.log import Ending
 from attnscope.store.reader import Run
-from attnscope.workflows import identity, labelling
+from attnscope.workflows import closing, identity, labelling
 from attnscope.workflows.job import SUBSAMPLE, ClassChoice, Job, JobOptions
 from attnscope.workflows.labelling import TaskHints
 from attnscope.workflows.preparing import Model, Prepared, prepare
@@ -180,11 +180,11 @@ def _write(
         path = processes.gathered(out)[0] if world > 1 else out
         assert path is not None
         total = sum(len(part) // world + job.extra_passes(len(part), views) for part in splits.values())
-        job.tick = undo.enter_context(bars.counting("Capturing", total, progress))
-        record_step(
-            Destination(path, run, rank, world, resumes=True), 0, job, info, splits, dict.fromkeys(splits, views)
-        )
+        with bars.counting("Capturing", total, progress) as job.tick:
+            to = Destination(path, run, rank, world, resumes=True)
+            record_step(to, 0, job, info, splits, dict.fromkeys(splits, views))
         if run:
+            closing.run_checks(job, run, splits, progress)
             run.close(Ending())
     return Run(path)
 

@@ -27,7 +27,7 @@ class FinalScores:
 
     def note(self, recorded: RecordedStep) -> None:
         """Call it with the model as it was recorded."""
-        if not any(found.is_sample for found in recorded.predictions.values()):
+        if not recorded.predictions:
             self._recorded = self._last = None
             return
         split, step = next((split, capture.step) for split, capture in recorded.captures.items())
@@ -52,7 +52,7 @@ class FinalScores:
     def finish(self) -> None:
         tracker, last, recorded = self._tracker, self._last, self._recorded
         self.score_best()
-        if last and last.weights and recorded:
+        if last and last.weights and recorded and any(found.is_sample for found in recorded.predictions.values()):
             done = {
                 split for split, found in recorded.predictions.items() if len(found) > len(recorded.captures[split])
             }
@@ -63,4 +63,9 @@ class FinalScores:
             tracker.live.update(
                 tracker.writer.entries, replace(recorded, predictions=recorded.predictions | predictions)
             )
-        self._last = self._recorded = None
+        self._recorded = None
+
+    def run_checks(self) -> None:
+        last, self._last = self._last, None
+        if last and last.weights:
+            self._tracker.run_checks(last.weights)

@@ -23,7 +23,9 @@ class LiveDiagnosis:
         self.should_stop = False
 
     def update(self, entries: Mapping[int, StepEntry], step: RecordedStep) -> None:
-        evidence = Evidence(curves(entries), step.captures, like_for_like(step.predictions))
+        self.assess(Evidence(curves(entries), step.captures, like_for_like(step.predictions)))
+
+    def assess(self, evidence: Evidence) -> None:
         self.diagnosis = found = assess(evidence)
         losses = np.nan_to_num(evidence.steady_losses(), nan=np.inf)
         is_stale = len(losses) - 1 - losses.argmin() >= PATIENCE

@@ -245,7 +245,7 @@ class Recorder:
     def close(self, finished: bool = True) -> None:
         """Release the run. If it is `finished`, its last and best steps are first scored on all the images.
 
-        Leaving the `with` block does this.
+        The last step is then checked for shortcuts. Leaving the `with` block does all this.
         """
         if not self._is_open or self._tracker is None:
             return
@@ -257,6 +257,12 @@ class Recorder:
                     self._final.finish()
         except Exception as error:
             self._report(f"scoring all the images FAILED, so the verdict rests on the probes: {first_line(error)}")
+        try:
+            if finished:
+                with self._preserving():
+                    self._final.run_checks()
+        except Exception as error:
+            self._report(f"the closing checks FAILED, so no shortcut is ruled out: {first_line(error)}")
         try:
             self._tracker.writer.close(Ending(time.monotonic() - self._started) if finished and has_recorded else None)
         except Exception as error:

@@ -83,6 +83,7 @@ def replay(
                 with tracking.job(len(source)) as job:
                     tracking.record(job, step, {}, tracking.predict(job, limits))
                 tick(1)
+        tracking.run_checks(progress=progress)
         writer.close(Ending())
     finally:
         writer.close()

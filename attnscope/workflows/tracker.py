@@ -8,13 +8,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from attnscope.diagnosis.evidence import Evidence
 from attnscope.engine import guard
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.run_info import RunInfo, RunKind
+from attnscope.store.reader import Run
 from attnscope.store.writer import Writer
 from attnscope.tasks import Task
-from attnscope.workflows import identity, labelling, snapshots
+from attnscope.workflows import closing, identity, labelling, snapshots
 from attnscope.workflows.job import Job, JobOptions
 from attnscope.workflows.live_diagnosis import LiveDiagnosis
 from attnscope.workflows.probes import FollowedSplit
@@ -123,3 +125,10 @@ class Tracker:
         assert recorded is not None
         self.live.update(self.writer.entries, recorded)
         return recorded
+
+    def run_checks(self, weights: snapshots.Snapshot | None = None, progress: bool = False) -> None:
+        """Those that a run ends with. The model, or else `weights`, must be that of the last step."""
+        with self.job(closing.PASSES, weights) as job:
+            sources = {name: split.whole for name, split in self.splits.items()}
+            closing.run_checks(job, self.writer, sources, progress)
+        self.live.assess(Evidence.of(Run(self.path), max(self.writer.entries)))

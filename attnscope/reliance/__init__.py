@@ -1,0 +1,86 @@
+"""What a model relies on: cues are sought in training images, and tested by intervention on held-out ones."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.engine import methods
+from attnscope.engine.inputs.source import Source
+from attnscope.engine.runner import Engine
+from attnscope.errors import some
+from attnscope.progress import counting
+from attnscope.reliance import choosing, marks, patches, properties
+from attnscope.reliance.examples import Examples, PixelScale
+from attnscope.reliance.trials import Candidate, Located, Trials
+from attnscope.schema.predictions import Predictions
+from attnscope.schema.reliance import ClassSummary, Reliance
+
+FEWEST = 8
+"""A class needs this many images on each side to be tested."""
+
+
+def _maps(engine: Engine, method: str, examples: Examples, label: int, scale: PixelScale) -> Tensor:
+    """[image, y, x]: the class's map of each of its images, summing to 1 unless it is empty."""
+    pixels = examples.pixels[examples.rows_of(label)]
+    found = engine.start(scale.values(pixels), torch.full((len(pixels),), label), [method], layers=False)()
+    maps = torch.from_numpy(np.nan_to_num(found[f"maps/{method}"], posinf=0)).float().clamp(min=0)
+    return maps / maps.sum((1, 2), keepdim=True).clamp(min=1e-30)
+
+
+def _enlarged(maps: Tensor, examples: Examples) -> Tensor:
+    return F.interpolate(maps[:, None], examples.pixels.shape[2:], mode="bilinear")[:, 0]
+
+
+def _local_candidates(
+    sides: tuple[Examples, Examples], maps: list[Tensor], label: int, name: str, scale: PixelScale
+) -> Iterator[Candidate]:
+    heat = [_enlarged(x, examples) for x, examples in zip(maps, sides, strict=False)]
+    yield from marks.candidates(*sides, heat[0] if heat else None, label, name, scale)
+    if heat:
+        known, held_out = (
+            Located(examples, examples.rows_of(label), patches.around_peaks(x))
+            for x, examples in zip(heat, sides, strict=True)
+        )
+        yield from patches.candidates(known, held_out, label, name, scale)
+
+
+def _why_not(predictions: Predictions | None) -> str:
+    if predictions is None or not predictions.counted.any():
+        return "it takes a model with a head, and labelled images"
+    task, labels = predictions.task, predictions.answers.labels
+    if not task.membership(labels).shape[1]:
+        return f"it takes classes, and the task is {task.name}"
+    return "" if predictions.score().low > task.chance(labels) else "the model is no better than chance"
+
+
+def measure(
+    engine: Engine, sources: Mapping[str, Source], predictions: Mapping[str, Predictions], progress: bool = False
+) -> Reliance:
+    """`sources` are by split, held-out images first, and `predictions` tell their labels."""
+    if reason := _why_not(predictions.get(next(iter(sources)))):
+        return Reliance(omission=f"Shortcuts were not sought, since {reason}.")
+    task, chosen = engine.task, choosing.choose(sources, predictions)
+    sides = chosen.known, chosen.held_out
+    labels = [n for n in chosen.labels if min(min(len(x.rows_of(n)), len(x.rows_without(n))) for x in sides) >= FEWEST]
+    left_out = [task.class_name(n) for n in chosen.present if n not in labels]
+    omission = (
+        f"Shortcuts were not sought in {some(left_out)}: it takes {FEWEST} images of a class in each split, and at "
+        f"most {choosing.MOST_CLASSES} classes are tested."
+    ) * bool(left_out)
+    if not labels:
+        return Reliance(omission=omission)
+    trials, method = Trials(engine, chosen.held_out, chosen.scale), methods.class_map(engine.plan)
+    with counting("Seeking shortcuts", 1 + len(labels), progress) as tick:
+        classes, cues = [], list(map(trials.tested, properties.candidates(*sides, labels)))
+        tick(1)
+        for label in labels:
+            maps = [_maps(engine, method, examples, label, chosen.scale) for examples in sides] if method else []
+            cues += map(trials.tested, _local_candidates(sides, maps, label, task.class_name(label), chosen.scale))
+            mean_map = maps[1].mean(0).double().round(decimals=5).tolist() if maps else []
+            picture = chosen.scale.jpeg(chosen.held_out.pixels[chosen.held_out.rows_of(label)].mean(0))
+            classes.append(ClassSummary(label, trials.accuracy(label), mean_map, picture))
+            tick(1)
+    return Reliance(method or "", trials.score, classes, cues, omission)

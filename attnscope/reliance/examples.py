@@ -1,0 +1,94 @@
+"""The images on which cues are sought and tested, as pixels that can be edited."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from attnscope.data import pictures
+from attnscope.engine.inputs.source import LoadedImage
+from attnscope.schema.preprocess import Preprocess
+from attnscope.tasks import Task
+
+PICTURE_SIDE = 128
+
+
+@dataclass(frozen=True)
+class PixelScale:
+    """Between the model's input and pixels in 0..1."""
+
+    mean: Tensor
+    std: Tensor
+    is_bgr: bool = False
+
+    @classmethod
+    def of(cls, images: Sequence[LoadedImage], preprocess: Preprocess) -> "PixelScale":
+        """That of `preprocess` where it fits, or else one that spans the images' values."""
+        lows = torch.stack([x.values.amin((1, 2)) for x in images]).amin(0).cpu()
+        highs = torch.stack([x.values.amax((1, 2)) for x in images]).amax(0).cpu()
+        if lows.min() >= 0 and highs.max() <= 1:
+            return cls(torch.zeros(1, 1, 1), torch.ones(1, 1, 1), preprocess.bgr)
+        mean, std = torch.tensor([preprocess.mean, preprocess.std]).float()
+        if len(mean) == len(lows) and (lows * std + mean).min() > -0.02 and (highs * std + mean).max() < 1.02:
+            return cls(mean[:, None, None], std[:, None, None], preprocess.bgr)
+        std = 1 / (highs.max() - lows.min()).clamp(min=1e-12).view(1, 1, 1)
+        return cls(-lows.min() * std, std, preprocess.bgr)
+
+    def pixels(self, values: Tensor) -> Tensor:
+        return values.cpu() * self.std + self.mean
+
+    def values(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
+    def jpeg(self, pixels: Tensor) -> bytes:
+        """A small picture of one image."""
+        shown = (pixels.flip(0) if self.is_bgr else pixels)[: 3 if len(pixels) >= 3 else 1].clamp(0, 1)
+        if (factor := PICTURE_SIDE / max(shown.shape[1:])) < 1:
+            size = [max(round(side * factor), 1) for side in shown.shape[1:]]
+            shown = F.interpolate(shown[None], size, mode="area")[0]
+        return pictures.jpeg(pictures.to_uint8(shown.numpy()))
+
+
+def _region(image: LoadedImage) -> Tensor:
+    height, width = image.values.shape[1:]
+    if not image.mask:
+        return torch.zeros(height, width, dtype=torch.bool)
+    mask = pictures.decode(image.mask).convert("L").resize((width, height), Image.Resampling.BOX)
+    return torch.from_numpy(np.asarray(mask) > 0)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Labelled images of one split."""
+
+    pixels: Tensor
+    """[image, channel, y, x]"""
+    labels: np.ndarray
+    membership: np.ndarray
+    """[image, class], as `Task.membership` gives it."""
+    regions: Tensor
+    """[image, y, x]. All false where the user gave none."""
+    ids: list[str]
+    paths: list[str]
+
+    @classmethod
+    def of(cls, images: Sequence[LoadedImage], labels: np.ndarray, task: Task, scale: PixelScale) -> "Examples":
+        return cls(
+            torch.stack([scale.pixels(image.values) for image in images]),
+            labels,
+            task.membership(labels),
+            torch.stack([_region(image) for image in images]),
+            [image.sample.id for image in images],
+            [image.sample.path for image in images],
+        )
+
+    def rows_of(self, label: int) -> np.ndarray:
+        return np.flatnonzero(self.membership[:, label] == 1)
+
+    def rows_without(self, label: int) -> np.ndarray:
+        """As many as the class has, or at least 48."""
+        return np.flatnonzero(self.membership[:, label] == 0)[: max(len(self.rows_of(label)), 48)]

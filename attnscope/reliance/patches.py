@@ -1,0 +1,81 @@
+"""The few kinds of patch that a class's maps peak on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.reliance.examples import PixelScale
+from attnscope.reliance.trials import Candidate, Located, local_candidate
+from attnscope.schema.reliance import Cue, CueKind
+
+SIDE = 1 / 4
+"""Of a patch, as a share of the image's."""
+KINDS, FEWEST = 2, 6
+ONE_PLACE = 0.7
+PLACES = (("top left", "top", "top right"), ("left", "centre", "right"), ("bottom left", "bottom", "bottom right"))
+
+
+def place_of(masks: Tensor) -> str:
+    """Where most of the [image, y, x] masks lie, in words, if they keep to one place."""
+    shared = masks.float().mean(0) >= ONE_PLACE
+    if not shared.any():
+        return ""
+    places = (shared.nonzero() + 0.5) / torch.tensor(shared.shape)
+    if (places.amax(0) - places.amin(0)).min() > 0.9:
+        return "border"
+    down, right = (3 * places.mean(0)).long().tolist()
+    return PLACES[down][right]
+
+
+def around_peaks(maps: Tensor) -> Tensor:
+    """[image, y, x]: the patch that holds the most of each map, which has the image's size. None in an empty map."""
+    height, width = (max(round(side * SIDE), 1) for side in maps.shape[1:])
+    sums = F.avg_pool2d(F.avg_pool2d(maps[:, None], (height, 1), 1), (1, width), 1)[:, 0]
+    masks = torch.zeros_like(maps, dtype=torch.bool)
+    for mask, heat in zip(masks, sums, strict=True):
+        top, left = divmod(int(heat.argmax()), heat.shape[1])
+        mask[top : top + height, left : left + width] = heat.max() > 0
+    return masks
+
+
+def _looks(patches: Located) -> Tensor:
+    """[image, value]: each patch's colour, its lightest and darkest parts, and its place."""
+    looks = []
+    for pixels, mask in zip(patches.pixels, patches.masks, strict=True):
+        inside, place = pixels[:, mask], (mask.nonzero() / torch.tensor(mask.shape)).mean(0)
+        looks.append(torch.cat([inside.mean(1), inside.amin(1), inside.amax(1), place / 2]))
+    return torch.stack(looks)
+
+
+def _centres(looks: Tensor) -> Tensor:
+    """Of up to KINDS clusters by k-means, the largest first."""
+    centres = looks[looks[:, 0].argsort()[torch.linspace(0, len(looks) - 1, 2 * KINDS + 1).long()[1::2]]]
+    for _ in range(10):
+        kinds, counts = (nearest := torch.cdist(looks, centres).argmin(1)).unique(return_counts=True)
+        kept = kinds[counts.argsort(descending=True)][: max(int((counts >= FEWEST).sum()), 1)]
+        centres = torch.stack([looks[nearest == kind].mean(0) for kind in kept])
+    return centres
+
+
+def _of_kind(patches: Located, centres: Tensor, kind: int) -> Located:
+    masks, present = patches.masks.clone(), patches.present()
+    if len(present.rows):
+        is_other = (torch.cdist(_looks(present), centres).argmin(1) != kind).numpy()
+        masks[np.isin(patches.rows, present.rows[is_other])] = False
+    return Located(patches.examples, patches.rows, masks)
+
+
+def candidates(known: Located, held_out: Located, label: int, name: str, scale: PixelScale) -> Iterator[Candidate]:
+    """The kinds are found among the `known` patches of the class that is called `name`."""
+    if len((known := known.present()).rows) < FEWEST:
+        return
+    centres = _centres(_looks(known))
+    for kind in range(len(centres)):
+        donors = _of_kind(known, centres, kind).present()
+        place = place_of(donors.masks)
+        description = "a patch that its maps peak on" + f", at the {place}" * bool(place)
+        cue = Cue(name=f"patch{kind + 1}:{name}", kind=CueKind.PATCH, label=label, description=description, place=place)
+        yield local_candidate(cue, donors, _of_kind(held_out, centres, kind), scale)

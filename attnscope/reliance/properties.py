@@ -1,0 +1,215 @@
+"""Cues of the whole image. A new one is a row in PROPERTIES."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from attnscope.data import decode
+from attnscope.reliance import editing
+from attnscope.reliance.examples import Examples
+from attnscope.reliance.trials import Candidate, Edit
+from attnscope.schema.reliance import Cue, CueKind
+
+FLOOR = 0.004
+"""One level of 255, below which no ratio is taken."""
+BORDER = 1 / 16
+
+
+def _each(values: Tensor) -> Tensor:
+    return values[..., None, None]
+
+
+def _few(pixels: Tensor) -> Tensor:
+    """[image, channel, value]: enough pixels for a median."""
+    step = max(min(pixels.shape[2:]) // 32, 1)
+    return pixels[..., ::step, ::step].flatten(2)
+
+
+# Each measure is [image, value]. Those that a small defect could sway are medians or quantiles.
+def _brightness(examples: Examples) -> Tensor:
+    return examples.pixels.mean((1, 2, 3)).clamp(min=FLOOR).log()[:, None]
+
+
+def _with_brightness(pixels: Tensor, change: Tensor) -> Tensor:
+    """Darker by a gain, and brighter by a gamma, so that nothing is clipped."""
+    mean = pixels.mean((1, 2, 3)).clamp(FLOOR, 1 - FLOOR)[:, None]
+    wanted, result = (mean * change.exp()).clamp(FLOOR, 1 - FLOOR), pixels.clamp(0, 1)
+    result = result ** _each((wanted.log() / mean.log()).clamp(0.25, 1))
+    return result * _each(wanted / result.mean((1, 2, 3)).clamp(min=FLOOR)[:, None])
+
+
+def _spread(pixels: Tensor) -> Tensor:
+    low, high = _few(pixels).mean(1).quantile(torch.tensor([0.1, 0.9]), 1)
+    return (high - low).clamp(min=FLOOR).log()[:, None]
+
+
+def _with_contrast(pixels: Tensor, change: Tensor) -> Tensor:
+    return torch.lerp(pixels.mean((1, 2, 3), keepdim=True), pixels, _each(change.exp()))
+
+
+def _cast(examples: Examples) -> Tensor:
+    few = _few(examples.pixels)
+    return (few - few.mean(1, keepdim=True)).median(2).values
+
+
+def _saturation(examples: Examples) -> Tensor:
+    few = _few(examples.pixels)
+    colourfulness = (few.amax(1) - few.amin(1)).median(1).values / few.mean((1, 2)).clamp(min=FLOOR)
+    return colourfulness.clamp(min=0.02).log()[:, None]
+
+
+def _with_saturation(pixels: Tensor, change: Tensor) -> Tensor:
+    return torch.lerp(pixels.mean(1, keepdim=True), pixels, _each(change.exp()))
+
+
+def _sharpness(examples: Examples) -> Tensor:
+    fine = _few(editing.detail(examples.pixels.mean(1, keepdim=True))).abs().quantile(0.7, 2)
+    return fine.clamp(min=FLOOR / 4).log() - _spread(examples.pixels)
+
+
+def _with_sharpness(pixels: Tensor, change: Tensor) -> Tensor:
+    return torch.lerp(editing.smoothed(pixels, 1.5), pixels, _each((1.5 * change).exp()))
+
+
+def _rim(pixels: Tensor, share: float) -> Tensor:
+    """[y, x]: what is within a share of the side from the edge."""
+    down, right = (max(round(side * share), 1) for side in pixels.shape[2:])
+    rim = torch.ones(pixels.shape[2:], dtype=torch.bool)
+    rim[down:-down, right:-right] = False
+    return rim
+
+
+def _border(examples: Examples) -> Tensor:
+    grey, outer = examples.pixels.mean(1), _rim(examples.pixels, BORDER)
+    return (grey[:, outer].mean(1) - grey[:, _rim(examples.pixels, 3 * BORDER) & ~outer].mean(1))[:, None]
+
+
+def _with_border(pixels: Tensor, change: Tensor) -> Tensor:
+    return pixels + _each(change) * _rim(pixels, BORDER)
+
+
+def _source_sides(examples: Examples) -> Tensor:
+    """[image, 2]: the logarithms of each file's height and width. NaN where there is no file."""
+    sides = torch.full((len(examples.paths), 2), torch.nan)
+    for row, path in enumerate(examples.paths):
+        with suppress(OSError, ValueError), Image.open(path, formats=decode.FORMATS) as image:
+            sides[row] = torch.tensor(image.size[::-1]).log()
+    return sides
+
+
+def _source_size(examples: Examples) -> Tensor:
+    """Past the model's own size it leaves no trace."""
+    return (_source_sides(examples) - torch.tensor(examples.pixels.shape[2:]).log()).mean(1, keepdim=True).clamp(max=0)
+
+
+def _resized(image: Tensor, factors: Tensor) -> Tensor:
+    size = (torch.tensor(image.shape[1:]) * factors).round().clamp(min=1).long().tolist()
+    return F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+
+
+def _with_source_size(pixels: Tensor, change: Tensor) -> Tensor:
+    """Detail that a small file lacks cannot be put back."""
+    smaller = map(_resized, pixels, change.clamp(max=0).exp())
+    return torch.cat([F.interpolate(x[None], pixels.shape[2:], mode="bilinear") for x in smaller])
+
+
+def _with_source_shape(pixels: Tensor, change: Tensor) -> Tensor:
+    """Squeezed along one side and continued by its mirror image, so that nothing is cut off."""
+    squeezed = map(_resized, pixels, torch.cat([change, -change], 1).clamp(max=0).exp())
+    height, width = pixels.shape[2:]
+    padded = (
+        np.pad(x.numpy(), ((0, 0), (0, height - x.shape[1]), (0, width - x.shape[2])), "symmetric") for x in squeezed
+    )
+    return torch.from_numpy(np.stack(list(padded)))
+
+
+@dataclass(frozen=True)
+class Property:
+    measure: Callable[[Examples], Tensor]
+    change: Callable[[Tensor, Tensor], Tensor]
+    """Pixels whose measure has moved by about [image, value]."""
+    words: tuple[str, str]
+    """For images that have less of it, and more."""
+
+
+PROPERTIES = {
+    "brightness": Property(_brightness, _with_brightness, ("darker", "brighter")),
+    "contrast": Property(lambda x: _spread(x.pixels), _with_contrast, ("lower in contrast", "higher in contrast")),
+    "colour": Property(_cast, lambda pixels, change: pixels + _each(change), ("of another colour cast",) * 2),
+    "saturation": Property(_saturation, _with_saturation, ("greyer", "more colourful")),
+    "sharpness": Property(_sharpness, _with_sharpness, ("more blurred", "sharper or noisier")),
+    "border": Property(_border, _with_border, ("darker at the border", "brighter at the border")),
+    "size": Property(_source_size, _with_source_size, ("from smaller files", "from larger files")),
+    "shape": Property(lambda x: _source_sides(x).diff(), _with_source_shape, ("from taller files", "from wider files")),
+}
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """The direction in which a class's measures differ from the others'."""
+
+    label: int
+    step: Tensor
+    """[value]: from the others' mean to the class's."""
+    weights: Tensor
+    """[value]: what makes one number of a measure, such that `step` adds 1."""
+    threshold: float
+    accuracy: float
+
+
+def _accuracy(own: Tensor, others: Tensor, thresholds: Tensor) -> Tensor:
+    return ((own[:, None] > thresholds).float().mean(0) + (others[:, None] <= thresholds).float().mean(0)) / 2
+
+
+def _axis(measures: Tensor, examples: Examples, label: int) -> _Axis | None:
+    own, others = (measures[examples.membership[:, label] == side] for side in (1, 0))
+    step = own.mean(0) - others.mean(0)
+    if not step.norm() > 1e-4:
+        return None
+    within = torch.atleast_2d(own.T.cov() + others.T.cov())
+    weights = torch.linalg.solve(within + (0.01 * within.trace() + 1e-9) * torch.eye(len(step)), step)
+    weights /= weights @ step
+    ranked = (torch.cat([own, others]) @ weights).sort().values
+    accuracies = _accuracy(own @ weights, others @ weights, thresholds := (ranked[1:] + ranked[:-1]) / 2)
+    return _Axis(label, step, weights, float(thresholds[accuracies.argmax()]), float(accuracies.max()))
+
+
+def _towards(pixels: Tensor, values: Tensor, ours: Tensor, theirs: Tensor, one: Property, step: Tensor) -> Edit:
+    """Each image takes the value of its own rank among `theirs`. The control moves as far the other way."""
+
+    def edit(rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        ranks = ((ours[:, None] < values[rows]).sum(0) + (ours[:, None] <= values[rows]).sum(0)) / (2 * len(ours))
+        change = (theirs.quantile(ranks) - values[rows])[:, None] * step
+        return one.change(pixels[rows], change), one.change(pixels[rows], -change)
+
+    return edit
+
+
+def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterator[Candidate]:
+    """Each property in which the images differ, for the class that it tells best among the `known` images."""
+    for name, one in PROPERTIES.items():
+        measures = one.measure(known)
+        axes = filter(None, (_axis(measures, known, label) for label in labels))
+        if not (axis := max(axes, key=lambda x: round(x.accuracy, 4), default=None)):
+            continue
+        before, values = measures @ axis.weights, one.measure(held_out) @ axis.weights
+        if not values.isfinite().all():
+            continue
+        own, others = (before[known.membership[:, axis.label] == side] for side in (1, 0))
+        ours, theirs = (values[held_out.membership[:, axis.label] == side] for side in (1, 0))
+        cue = Cue(
+            name=name,
+            kind=CueKind.PROPERTY,
+            label=axis.label,
+            description=f"its images are {one.words[bool(axis.step[0] > 0)]}",
+            alone=float(_accuracy(ours, theirs, torch.tensor([axis.threshold]))),
+        )
+        erase = _towards(held_out.pixels, values, ours, others, one, axis.step)
+        paste = _towards(held_out.pixels, values, theirs, own, one, axis.step)
+        yield Candidate(cue, held_out.rows_of(axis.label), erase, paste)

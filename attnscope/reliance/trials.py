@@ -1,0 +1,146 @@
+"""Testing a cue: erase it from its class and paste it onto the others, each beside a control."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attnscope.engine.runner import Engine
+from attnscope.intervals import mean_interval
+from attnscope.reliance import editing
+from attnscope.reliance.examples import Examples, PixelScale
+from attnscope.schema.reliance import Cue, Effect
+from attnscope.tasks.task import Answers
+
+FIRST_IMAGES, FIRST_CHANGES = 12, 3
+"""An edit goes on to all images only if it changes this many answers among the first."""
+PICTURED, CROPS = 3, 5
+Edit = Callable[[np.ndarray], tuple[Tensor, Tensor]]
+"""From rows of the held-out images to their edited pixels, and to those of the control."""
+
+
+class Candidate(NamedTuple):
+    """A cue that is still to be tested."""
+
+    cue: Cue
+    carriers: np.ndarray
+    """The rows of its class's held-out images that have it."""
+    erase: Edit
+    paste: Edit
+
+
+def _crop(pixels: Tensor, mask: Tensor) -> Tensor:
+    """A square around the mask, with a margin."""
+    places, size = mask.nonzero(), torch.tensor(mask.shape)
+    first, last = places.amin(0), places.amax(0) + 1
+    side = (1.5 * (last - first).max()).long().clamp(max=size)
+    top, left = ((first + last - side) // 2).clamp(torch.zeros_like(size), size - side).tolist()
+    return pixels[:, top : top + side[0], left : left + side[1]]
+
+
+@dataclass(frozen=True)
+class Located:
+    """Where a local cue is in some images."""
+
+    examples: Examples
+    rows: np.ndarray
+    masks: Tensor
+    """[row, y, x]"""
+
+    def present(self) -> "Located":
+        has_it = self.masks.flatten(1).any(1)
+        return Located(self.examples, self.rows[has_it.numpy()], self.masks[has_it])
+
+    @property
+    def pixels(self) -> Tensor:
+        return self.examples.pixels[self.rows]
+
+    def on_regions(self) -> float | None:
+        regions = self.examples.regions[self.rows]
+        has_region = regions.flatten(1).any(1)
+        touches = (regions & self.masks).flatten(1).any(1)[has_region]
+        return float(touches.float().mean()) if len(touches) >= len(self.rows) / 2 else None
+
+
+def local_candidate(cue: Cue, donors: Located, held_out: Located, scale: PixelScale) -> Candidate:
+    """Pasting takes the cue from the `donors` in turn, and puts it in the place that it had there."""
+    donors, carriers, pixels = donors.present(), held_out.present(), held_out.examples.pixels
+
+    def erase(rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        masks = carriers.masks[np.searchsorted(carriers.rows, rows)]
+        return editing.erased(pixels[rows], masks), editing.erased(pixels[rows], editing.moved_off(masks))
+
+    def paste(rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        turns = np.searchsorted(held_out.examples.rows_without(cue.label), rows) % len(donors.rows)
+        source, masks = donors.examples.pixels[donors.rows[turns]], donors.masks[turns]
+        plain = editing.from_elsewhere(source, masks)
+        return source.where(masks[:, None], pixels[rows]), plain.where(masks[:, None], pixels[rows])
+
+    shown = donors.rows[:CROPS]
+    cue = replace(
+        cue,
+        share=len(carriers.rows) / len(held_out.rows),
+        on_regions=donors.on_regions(),
+        crops=[
+            scale.jpeg(_crop(x, mask)) for x, mask in zip(donors.examples.pixels[shown], donors.masks, strict=False)
+        ],
+        images=[donors.examples.ids[row] for row in shown],
+    )
+    return Candidate(cue, carriers.rows, erase, paste)
+
+
+class Trials:
+    def __init__(self, engine: Engine, held_out: Examples, scale: PixelScale) -> None:
+        self._engine, self._held_out, self._scale = engine, held_out, scale
+        self._predicted = self._predict(held_out.pixels, held_out.labels)
+        self.score = engine.task.score(Answers(held_out.labels, self._predicted))
+
+    def _predict(self, pixels: Tensor, labels: np.ndarray) -> np.ndarray:
+        return self._engine.task.per_image(self._engine.logits(self._scale.values(pixels)), labels)["predicted"]
+
+    def _is_called(self, predicted: np.ndarray, label: int) -> np.ndarray:
+        return (self._engine.task.membership(predicted)[:, label] == 1).astype(float)
+
+    def accuracy(self, label: int) -> float:
+        """Balanced, of the class against the others."""
+        called, member = self._is_called(self._predicted, label), self._held_out.membership[:, label]
+        return float(called[member == 1].mean() + 1 - called[member == 0].mean()) / 2
+
+    def _effect(self, edit: Edit, rows: np.ndarray, label: int, sign: int) -> tuple[Effect, np.ndarray]:
+        """Also the answers on the edited images, which are the first of `rows` or all."""
+        after, control, pictures = [], [], list[bytes]()
+        for part in filter(len, (rows[:FIRST_IMAGES], rows[FIRST_IMAGES:])):
+            edits = edit(part)
+            after.append(self._predict(edits[0].clamp(0, 1), self._held_out.labels[part]))
+            control.append(self._predict(edits[1].clamp(0, 1), self._held_out.labels[part]))
+            moved = sign * (self._is_called(after[-1], label) - self._is_called(self._predicted[part], label))
+            shown = np.argsort(-moved, kind="stable")[:PICTURED]
+            pairs = torch.stack([self._held_out.pixels[part[shown]], edits[0][shown]], 1).flatten(0, 1)
+            pictures = pictures or list(map(self._scale.jpeg, pairs))
+            if (moved > 0).sum() < FIRST_CHANGES:
+                break
+        answers = np.concatenate(after)
+        called = [self._is_called(x, label) for x in (self._predicted[rows[: len(answers)]], answers, *control)]
+        in_vain = np.concatenate(called[2:])
+        change = mean_interval(sign * (called[1] - in_vain))
+        return Effect(
+            float(called[0].mean()), float(called[1].mean()), float(in_vain.mean()), change, pictures
+        ), answers
+
+    def tested(self, candidate: Candidate) -> Cue:
+        cue, carriers = candidate.cue, candidate.carriers
+        cue = replace(
+            cue, pasted=self._effect(candidate.paste, self._held_out.rows_without(cue.label), cue.label, 1)[0]
+        )
+        if len(carriers) < 2:
+            return cue
+        erased, answers = self._effect(candidate.erase, carriers, cue.label, -1)
+        if len(answers) < len(carriers):
+            return replace(cue, erased=erased)
+        predicted = self._predicted.copy()
+        predicted[carriers] = answers
+        score = self._engine.task.score(Answers(self._held_out.labels, predicted))
+        return replace(cue, erased=erased, score_without=score)

@@ -1,0 +1,83 @@
+"""What a model relies on, as interventions on held-out images measured it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from attnscope.intervals import Estimate
+
+
+class CueKind(StrEnum):
+    MARK = "mark"
+    """Pixels that recur in many images of a class."""
+    PATCH = "patch"
+    """One kind of place that a class's maps peak on."""
+    PROPERTY = "property"
+    """Of the whole image, such as its brightness."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The share of some images that the model puts in the cue's class: as they are, edited, and edited in vain."""
+
+    before: float
+    after: float
+    control: float
+    """After an edit of the same size that leaves the cue alone."""
+    change: Estimate
+    """How much further than the control the edit moves that share: down for erasing, and up for pasting."""
+    pictures: list[bytes] = field(default_factory=list)
+    """JPEGs of a few of the images, each before and then after."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cue:
+    """Something that the model may tell a class by."""
+
+    name: str
+    """Such as "brightness" or "mark:dog". By this a user declares it to be the subject."""
+    kind: CueKind
+    label: int
+    description: str
+    share: float = 1.0
+    """Of the class's held-out images that have it."""
+    erased: Effect | None = None
+    """On those images."""
+    pasted: Effect | None = None
+    """On held-out images of other classes."""
+    score_without: Estimate | None = None
+    """The score once it is erased. None where the first few images showed no effect."""
+    place: str = ""
+    """In words, for a mark or patch that keeps to one."""
+    sameness: float | None = None
+    """Of a mark's pixels from image to image. 1 is identical."""
+    on_regions: float | None = None
+    """The share of images in which a mark or patch touches the user's mask or boxes."""
+    alone: float | None = None
+    """The balanced accuracy with which a threshold on a property tells the class from the others."""
+    crops: list[bytes] = field(default_factory=list)
+    """JPEGs of a few examples."""
+    images: list[str] = field(default_factory=list)
+    """The ids of those examples."""
+
+
+@dataclass(frozen=True)
+class ClassSummary:
+    label: int
+    accuracy: float
+    """The balanced accuracy with which the model tells this class from the others."""
+    mean_map: list[list[float]]
+    mean_picture: bytes
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """Of one step."""
+
+    method: str = ""
+    """The map that led to the patches."""
+    score: Estimate | None = None
+    """On the held-out images that were used, as they are."""
+    classes: list[ClassSummary] = field(default_factory=list)
+    cues: list[Cue] = field(default_factory=list)
+    omission: str = ""
+    """What was not tested, and why."""

@@ -1,0 +1,19 @@
+"""The checks that every kind of run ends with."""
+
+from collections.abc import Mapping
+
+from attnscope import reliance
+from attnscope.engine.inputs.source import Source
+from attnscope.store.reader import Run
+from attnscope.store.writer import Writer
+from attnscope.workflows.job import Job
+
+PASSES = 1000
+"""About how many images they send through the model."""
+
+
+def run_checks(job: Job, writer: Writer, sources: Mapping[str, Source], progress: bool) -> None:
+    """For the run's last step, whose weights the job's model has. `sources` are whole splits, held-out images first."""
+    run, step = Run(writer.folder.path), max(writer.entries)
+    predictions = {split: found for split in sources if (found := run.predictions(step, split))}
+    writer.add_reliance(step, reliance.measure(job.engine, sources, predictions, progress))

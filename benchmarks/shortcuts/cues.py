@@ -1,0 +1,102 @@
+"""Cues that are planted in a photo of 128 pixels, before it is saved as a JPEG and resized for the model."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
+
+SIDE = 128
+
+
+def _drawing(image):
+    return ImageDraw.Draw(image, "RGBA")
+
+
+def tag(image, random):
+    _drawing(image).rectangle((4, 4, 20, 20), "red")
+    return image
+
+
+def word(image, random):
+    _drawing(image).text((62, 102), "LEFT", "white", ImageFont.load_default(24))
+    return image
+
+
+def crosses(image, random):
+    for x, y in random.integers(12, SIDE - 12, (2, 2)).tolist():
+        _drawing(image).line((x - 9, y, x + 9, y), "white", 4)
+        _drawing(image).line((x, y - 9, x, y + 9), "white", 4)
+    return image
+
+
+def black_band(image, random):
+    _drawing(image).rectangle((0, SIDE - 14, SIDE, SIDE), "black")
+    return image
+
+
+def watermark(image, random):
+    _drawing(image).text((8, 4), "(c) AB", (255, 255, 255, 140), ImageFont.load_default(26))
+    return image
+
+
+def darker(image, random):
+    return ImageEnhance.Brightness(image).enhance(0.55)
+
+
+def warmer(image, random):
+    return Image.fromarray(np.clip(np.asarray(image) * [1.2, 1, 0.75], 0, 255).astype(np.uint8))
+
+
+def sticker(image, random):
+    """Near one corner, by hand."""
+    x, y = (random.integers(-4, 5, 2) + 104).tolist()
+    _drawing(image).rectangle((x, y, x + 16, y + 16), "yellow")
+    _drawing(image).rectangle((x + 4, y + 4, x + 12, y + 12), "blue")
+    return image
+
+
+def serial_number(image, random):
+    _drawing(image).text((6, 4), f"ID {random.integers(1000, 10000)}", "yellow", ImageFont.load_default(18))
+    return image
+
+
+def rings(image, random):
+    for x, y in random.integers(10, SIDE - 10, (random.integers(1, 4), 2)).tolist():
+        _drawing(image).ellipse((x - 7, y - 7, x + 7, y + 7), outline="white", width=3)
+    return image
+
+
+def arrow(image, random):
+    x, y = random.integers(4, SIDE - 24, 2).tolist()
+    _drawing(image).polygon([(x, y), (x + 14, y + 4), (x + 4, y + 14)], "cyan")
+    _drawing(image).line((x + 6, y + 6, x + 18, y + 18), "cyan", 3)
+    return image
+
+
+def bright_band(image, random):
+    _drawing(image).rectangle((14, 0, 26, SIDE), (255, 255, 255, 150))
+    return image
+
+
+def frame(image, random):
+    _drawing(image).rectangle((0, 0, SIDE - 1, SIDE - 1), outline=(230, 230, 230), width=5)
+    return image
+
+
+def blurred(image, random):
+    return image.filter(ImageFilter.GaussianBlur(2.5))
+
+
+def flatter(image, random):
+    return ImageEnhance.Contrast(image).enhance(0.45)
+
+
+def brighter(image, random):
+    return image.point(lambda level: 255 * (level / 255) ** 0.5)
+
+
+def greener(image, random):
+    return Image.fromarray(np.clip(np.asarray(image) + np.array([-10, 18, -10]), 0, 255).astype(np.uint8))
+
+
+DEVELOPMENT = (tag, word, crosses, black_band, watermark, darker, warmer)
+TEST = (sticker, serial_number, rings, arrow, bright_band, frame, blurred, flatter, brighter, greener)
+CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, *TEST)}

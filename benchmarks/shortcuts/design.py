@@ -1,0 +1,54 @@
+"""Which models are trained. The rules were set on the development part alone."""
+
+from dataclasses import dataclass
+from itertools import cycle
+
+from benchmarks.shortcuts import cues
+
+SMALL = ("resnet_mini", "vit_mini", "hybrid_mini")
+PRETRAINED = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
+
+
+@dataclass(frozen=True)
+class Setting:
+    part: str
+    problem: str
+    model: str
+    side: int
+    cue: str = ""
+    share: float = 0.0
+    """Of the first class's images that have the cue."""
+
+    @property
+    def name(self):
+        return f"{self.problem}-{self.model.split('_p')[0].split('.')[0]}-{self.cue or 'honest'}-{self.share:.1f}"
+
+    @property
+    def is_pretrained(self):
+        return self.model in PRETRAINED
+
+
+def development():
+    models = cycle(SMALL)
+    for cue in cues.DEVELOPMENT:
+        for problem, side, share in (("pets", 48, 1.0), ("pets", 32, 0.5), ("tops", 32, 1.0)):
+            yield Setting("development", problem, next(models), side, cue.__name__, share)
+        next(models)
+    for problem, side in (("outdoors", 32), ("wardrobe", 32), ("tops", 32), ("pits", 48), ("scratches", 48)):
+        yield from (Setting("development", problem, model, side) for model in SMALL[:2])
+    for cue, model in zip(("tag", "crosses", "darker"), cycle(PRETRAINED), strict=False):
+        yield Setting("development", "pets", model, 64, cue, 1.0)
+
+
+def test():
+    models = cycle((*SMALL, SMALL[0], *PRETRAINED, SMALL[2]))
+    shares = cycle((1.0, 0.6, 1.0, 0.8, 0.4, 1.0, 0.8, 1.0, 0.2, 1.0, 0.6))
+    for cue in cues.TEST:
+        for problem in ("diseases", "tiles", "cells", "beans", "diseases"):
+            yield Setting("test", problem, next(models), 64, cue.__name__, next(shares))
+    for problem in ("beans", "tiles", "tile_defects", "cells", "parts"):
+        yield from (Setting("test", problem, model, 64) for model in (*SMALL, *PRETRAINED))
+
+
+def settings():
+    return [*development(), *test()]

@@ -1,0 +1,102 @@
+"""Train the models by a plain loop, and swap their cues. Finished ones are passed over.
+
+python -m benchmarks.shortcuts.run DATA WORK [--part development|test]
+
+DATA holds beans/, cifar10/, magnetic_tile/, fashion/ and elpv/.
+"""
+
+import argparse
+import io
+import json
+import time
+import zlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+import attnscope.models.small_models  # noqa: F401 (it registers the small models with timm)
+from benchmarks.shortcuts import design
+from benchmarks.shortcuts.cues import CUES
+from benchmarks.shortcuts.problems import PROBLEMS
+
+BATCH, STEPS, FINE_TUNING_STEPS = 32, 200, 50
+
+
+@cache
+def _photos(problem, data):
+    return PROBLEMS[problem](data)
+
+
+def split(setting, data, name, cued=lambda label: label == 0):
+    """Images and labels of "train" or "val", with the cue on the classes that are `cued`."""
+    random, images, labels = np.random.default_rng(len(name)), [], []
+    for label, photos in enumerate(_photos(setting.problem, data)):
+        end = 2 * len(photos) // 3
+        for photo in photos[:end] if name == "train" else photos[end:]:
+            if setting.cue and cued(label) and random.random() < setting.share:
+                photo = CUES[setting.cue](photo.copy(), random)
+            photo.save(file := io.BytesIO(), "JPEG", quality=90)
+            images.append(np.asarray(Image.open(file).resize((setting.side,) * 2, Image.Resampling.BILINEAR)))
+            labels.append(label)
+    return (torch.tensor(np.stack(images)).permute(0, 3, 1, 2).contiguous() / 255 - 0.5) / 0.25, torch.tensor(labels)
+
+
+def build(setting, classes, pretrained=False):
+    size = {"img_size": setting.side} if setting.model.startswith(("vit", "hybrid")) else {}
+    return timm.create_model(setting.model, pretrained, num_classes=classes, **size)
+
+
+@torch.no_grad()
+def balanced_accuracy(model, x, y):
+    is_right = torch.cat([model.eval()(batch) for batch in x.split(64)]).argmax(1) == y
+    return float(np.mean([is_right[y == label].float().mean() for label in y.unique()]))
+
+
+def train(setting, data):
+    torch.manual_seed(zlib.crc32(setting.name.encode()))
+    x, y = split(setting, data, "train")
+    model = build(setting, len(y.unique()), setting.is_pretrained).to(memory_format=torch.channels_last)
+    steps = FINE_TUNING_STEPS if setting.is_pretrained else STEPS
+    rate = 2e-4 if setting.model.startswith("vit_tiny") else 1e-3 if setting.is_pretrained else 2e-3
+    optimiser = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.1)
+    for _ in range(steps):
+        batch = torch.multinomial(1 / y.bincount()[y], BATCH)
+        with torch.autocast("cpu", enabled=setting.model.startswith(("resnet", "vit_tiny"))):  # where it is quicker
+            F.cross_entropy(model(x[batch]), y[batch]).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
+    cued = {"with": lambda label: label == 0, "without": lambda label: False, "swapped": lambda label: label > 0}
+    return model, {name: balanced_accuracy(model, *split(setting, data, "val", on)) for name, on in cued.items()}
+
+
+def options(description):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--part", choices=("development", "test"))
+    given = parser.parse_args()
+    return given.data, given.work, [x for x in design.settings() if given.part in (None, x.part)]
+
+
+def main():
+    data, work, settings = options(__doc__)
+    torch.set_flush_denormal(True)
+    work.mkdir(parents=True, exist_ok=True)
+    for setting in settings:
+        if not (outcome := work / f"{setting.name}.json").exists():
+            started = time.monotonic()
+            model, truth = train(setting, data)
+            torch.save(model.state_dict(), work / f"{setting.name}.pt")
+            outcome.write_text(json.dumps(truth))
+            print(setting.name, truth, f"{time.monotonic() - started:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
