@@ -1,7 +1,7 @@
 """Reading image and mask files as a person would see them."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -79,11 +79,16 @@ def _refuse_stack(image: Image.Image) -> None:
         image.seek(0)
 
 
-def read(path: Path, upright: bool = True) -> list[Image.Image]:
-    """The planes of a file. Raises InputError, with the cause, for one that cannot be used."""
+def read(path: Path, upright: bool = True, on_open: Callable[[Image.Image], None] | None = None) -> list[Image.Image]:
+    """The planes of a file. Raises InputError, with the cause, for one that cannot be used.
+
+    `on_open` is given the image before any pixel is decoded.
+    """
     try:
         with _open(path) as image:
             _refuse_stack(image)
+            if on_open:
+                on_open(image)
             if _may_be_deep_colour(image) and (deep := _deep_colour(path, upright)):
                 return deep
             image.load()

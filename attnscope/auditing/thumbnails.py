@@ -1,0 +1,121 @@
+"""All that an audit keeps of an image: a grey thumbnail and a few simple properties."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from attnscope.data import decode, ids
+from attnscope.errors import InputError
+from attnscope.schema.manifest import Manifest, Sample
+
+SIDE = 32
+DECODED_SIDE = 96
+"""A JPEG is decoded at a half, a quarter or an eighth of its size, down to this."""
+FILES_PER_TASK = 64
+HUES = np.exp(2j * np.pi * np.arange(3) / 3)
+"""Red, green and blue as directions, such that grey sums to 0."""
+
+
+class Thumbnail(NamedTuple):
+    pixels: np.ndarray
+    """8-bit [SIDE, SIDE], squashed."""
+    width: int
+    height: int
+    tint: complex = 0
+    """The mean colour. Its angle is the hue."""
+    black: float = 0
+    white: float = 255
+    """What 0 and 255 stand for in the image's own values."""
+    file_format: str = ""
+    jpeg_step: float = np.nan
+    """The mean step of a JPEG's quantisation."""
+    file_bytes: float = np.nan
+
+
+def of_values(values: np.ndarray) -> Thumbnail:
+    """Of [y, x] grey `values` on any scale, which are stretched from black to white."""
+    small = np.asarray(Image.fromarray(values.astype(np.float32)).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+    black, white = float(small.min()), float(small.max())
+    pixels = ((small - black) * (255 / max(white - black, 1e-12)) + 0.5).astype(np.uint8)
+    return Thumbnail(pixels, values.shape[1], values.shape[0], black=black, white=white)
+
+
+def of_planes(planes: list[Image.Image]) -> Thumbnail:
+    """Of the `planes` that `decode` gives. A transparent image is laid on white."""
+    image = planes[0]
+    if image.mode == "F":
+        return of_values(np.mean(planes, 0))
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    grey = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=4)
+    red, green, blue = np.asarray(image.resize((16, 16), Image.Resampling.NEAREST)).mean((0, 1))[:3]
+    return Thumbnail(np.asarray(grey), *image.size, complex(np.dot(HUES[1:], (green - red, blue - red))))
+
+
+def of_file(path: Path) -> Thumbnail:
+    """Raises InputError, with the cause, for a `path` that cannot be used."""
+    header = {}
+
+    def note_header(image: Image.Image) -> None:
+        steps = getattr(image, "quantization", {}).get(0)
+        header.update(width=image.width, height=image.height, file_format=image.format, file_bytes=path.stat().st_size)
+        header["jpeg_step"] = sum(steps) / len(steps) if steps else np.nan
+        image.draft(None, (DECODED_SIDE, DECODED_SIDE))
+
+    return of_planes(decode.read(path, on_open=note_header))._replace(**header)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The images that could be read, each with its id and thumbnail, and why each other one could not."""
+
+    manifest: Manifest
+    names: list[str]
+    """A path, or else the image's split and its place there."""
+    thumbnails: list[Thumbnail]
+    unreadable: dict[str, str]
+
+    @classmethod
+    def of(cls, like: Manifest, images: Iterable[tuple[str, Sample, Thumbnail | InputError]]) -> "Survey":
+        """From the name, sample and thumbnail of each of `images`. The manifest is otherwise `like` that one."""
+        samples, names, thumbnails, unreadable = [], [], [], {}
+        for name, sample, thumbnail in images:
+            if isinstance(thumbnail, InputError):
+                unreadable[name] = str(thumbnail)
+            else:
+                samples.append(sample)
+                names.append(name)
+                thumbnails.append(thumbnail)
+        return cls(replace(like, samples=samples), names, thumbnails, unreadable)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """[image, SIDE, SIDE]."""
+        return np.array([thumbnail.pixels for thumbnail in self.thumbnails], np.uint8).reshape(-1, SIDE, SIDE)
+
+
+def read_files(
+    manifest: Manifest, tick: Callable[[int], None] = lambda count: None
+) -> Iterator[tuple[str, Sample, Thumbnail | InputError]]:
+    """Each file of `manifest` as `Survey.of` takes it. `tick` is told how many more have been read."""
+
+    def attempt(sample: Sample) -> tuple[str, Sample, Thumbnail | InputError]:
+        try:
+            thumbnail = of_file(Path(sample.path))
+        except InputError as error:
+            return sample.path, sample, InputError(str(error))  # A traceback would keep the decoder's memory.
+        return sample.path, replace(sample, id=sample.id or ids.of_file(sample.path)), thumbnail
+
+    def read(start: int) -> list[tuple[str, Sample, Thumbnail | InputError]]:
+        tick(len(found := list(map(attempt, manifest.samples[start : start + FILES_PER_TASK]))))
+        return found
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        yield from chain.from_iterable(pool.map(read, range(0, len(manifest), FILES_PER_TASK)))
