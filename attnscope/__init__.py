@@ -7,11 +7,13 @@ from attnscope import random_state, version
 from attnscope.errors import AttnscopeError, DamageWarning, InputError, ModelError, RunError
 
 if TYPE_CHECKING:
+    from attnscope.auditing import audit
     from attnscope.comparison import compare
     from attnscope.data.listing import list_images
     from attnscope.diagnosis import diagnose
     from attnscope.diagnosis.evaluation import evaluate
     from attnscope.models.loading import load_model
+    from attnscope.schema.audit import Audit
     from attnscope.schema.capture import Capture, Layer
     from attnscope.schema.findings import Diagnosis, Finding
     from attnscope.schema.manifest import Manifest, Region, Sample
@@ -27,19 +29,21 @@ if TYPE_CHECKING:
 
 __version__ = version.VERSION
 __all__ = [
-    "AttnscopeError", "Capture", "DamageWarning", "Diagnosis", "Finding", "InputError", "Layer", "Manifest",
+    "AttnscopeError", "Audit", "Capture", "DamageWarning", "Diagnosis", "Finding", "InputError", "Layer", "Manifest",
     "ModelError", "Predictions", "Preprocess", "Recorder", "Region", "Run", "RunError", "RunInfo", "Sample", "Task",
-    "TrainConfig", "capture", "capture_run", "compare", "diagnose", "evaluate", "list_images", "load_model", "open_run",
-    "train",
+    "TrainConfig", "audit", "capture", "capture_run", "compare", "diagnose", "evaluate", "list_images", "load_model",
+    "open_run", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that reading a run never waits for torch.
 _HOMES = {
+    "auditing": ("audit",),
     "comparison": ("compare",),
     "data.listing": ("list_images",),
     "diagnosis": ("diagnose",),
     "diagnosis.evaluation": ("evaluate",),
     "models.loading": ("load_model",),
+    "schema.audit": ("Audit",),
     "schema.capture": ("Capture", "Layer"),
     "schema.findings": ("Diagnosis", "Finding"),
     "schema.manifest": ("Manifest", "Region", "Sample"),

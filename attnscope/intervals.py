@@ -1,6 +1,6 @@
 """Means over images, with 95% intervals."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,13 @@ def finite_mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
         return np.where(finite, values, 0).sum(axis, dtype=np.float64) / finite.sum(axis)
 
 
+def wilson(share: Any, count: Any) -> tuple[Any, Any]:
+    """The ends of Wilson's interval for a `share` of `count` images. Both may be arrays."""
+    centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
+    reach = Z * (share * (1 - share) / count + Z**2 / (4 * count**2)) ** 0.5 / (1 + Z**2 / count)
+    return centre - reach, centre + reach
+
+
 def mean_interval(values: np.ndarray) -> Estimate:
     """A percentile bootstrap, or Wilson's interval for a share. Undefined values are left out."""
     values = np.asarray(values, np.float64)
@@ -39,9 +46,8 @@ def mean_interval(values: np.ndarray) -> Estimate:
         return Estimate(float(values[0]) if n else np.nan, np.nan, np.nan, n)
     mean = float(values.mean())
     if ((values == 0) | (values == 1)).all():  # a bootstrap would call 20 of 20 a certain 100%
-        centre = (mean + Z**2 / (2 * n)) / (1 + Z**2 / n)
-        reach = Z * (mean * (1 - mean) / n + Z**2 / (4 * n**2)) ** 0.5 / (1 + Z**2 / n)
-        return Estimate(mean, max(min(centre - reach, mean), 0.0), min(max(centre + reach, mean), 1.0), n)
+        low, high = wilson(mean, n)
+        return Estimate(mean, max(min(low, mean), 0.0), min(max(high, mean), 1.0), n)
     if n > BOOTSTRAP_LIMIT:
         reach = Z * float(values.std(ddof=1)) / n**0.5
         return Estimate(mean, mean - reach, mean + reach, n)

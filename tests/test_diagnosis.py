@@ -1,5 +1,6 @@
 """Each verdict and each fault, planted, and silence without it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -132,7 +133,7 @@ def test_near_duplicates_across_the_splits(parts):
         Image.open(file).point(lambda value: 0.8 * value).resize((120, 120)).save(f"set/val/dent/again-{file.name}")
     evidence = names(checked())["near_duplicates"].evidence
     assert len(evidence) == 4
-    assert all(line.replace("again-", "").split(" = ")[0] == line.split(" = ")[1] for line in evidence)
+    assert all(re.fullmatch(r"dent/again-(\S+) \(val\) = dent/\1 \(train\)", line) for line in evidence)
 
 
 def test_a_wrong_label(parts):

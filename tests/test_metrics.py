@@ -100,17 +100,10 @@ def test_a_subsample_treats_the_classes_alike(groups, count):
     assert all(n >= min(max(taken.values()) - 1, groups.count(name)) for name, n in taken.items())
 
 
-def test_neighbours_and_near_duplicates_survive_a_change_of_exposure():
+def test_neighbours_survive_a_change_of_exposure():
     originals = np.random.default_rng(0).integers(256, size=(300, 32, 32)).astype(np.uint8)
     darker = originals // 2 + 10
     assert (similarity.neighbours(np.concatenate([originals, darker]))[:300] == np.arange(300, 600)).all()
-    assert similarity.near_duplicates(darker[:5], originals).tolist() == [[n, n] for n in range(5)]
-
-
-def test_parts_of_one_design_are_not_near_duplicates():
-    random = np.random.default_rng(0)
-    parts = (random.integers(200, size=(32, 32)) + random.integers(50, size=(200, 32, 32))).astype(np.uint8)
-    assert similarity.near_duplicates(parts[:101], parts[100:] // 2).tolist() == [[100, 0]]
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 4), st.integers(0, 4), st.integers(0, 4)), min_size=1))

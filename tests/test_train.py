@@ -93,12 +93,7 @@ def test_deit_learns_its_second_head_from_the_teacher(data, runs):
 @given(st.lists(st.integers(5, 30), min_size=2, max_size=4), st.integers(1, 4))
 def test_a_split_is_stratified_and_keeps_shots_of_one_part_together(parts, shots):
     labels = np.repeat(np.arange(len(parts)), parts)
-    signatures = (
-        np.random.default_rng(0).integers(200, size=(len(labels), 1, 32, 32)) + 9 * np.arange(shots)[:, None, None]
-    )
-    chosen = splitting.held_out(labels.repeat(shots), signatures.reshape(-1, 32, 32).astype(np.uint8)).reshape(
-        -1, shots
-    )
+    chosen = splitting.held_out(labels.repeat(shots), np.arange(len(labels)).repeat(shots)).reshape(-1, shots)
     assert (chosen == chosen[:, :1]).all()
     assert np.abs(np.bincount(labels, chosen[:, 0]) - np.array(parts) / 5).max() <= 1
 

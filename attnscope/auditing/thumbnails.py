@@ -19,6 +19,8 @@ SIDE = 32
 DECODED_SIDE = 96
 """A JPEG is decoded at a half, a quarter or an eighth of its size, down to this."""
 FILES_PER_TASK = 64
+SMALL_FILE = 4000
+"""Bytes. Threads that read smaller files mostly wait for the interpreter's lock."""
 HUES = np.exp(2j * np.pi * np.arange(3) / 3)
 """Red, green and blue as directions, such that grey sums to 0."""
 
@@ -117,5 +119,8 @@ def read_files(
         tick(len(found := list(map(attempt, manifest.samples[start : start + FILES_PER_TASK]))))
         return found
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    sampled = [x.path for x in manifest.samples[:: len(manifest) // 16 + 1]]
+    sizes = [Path(path).stat().st_size for path in sampled if os.path.isfile(path)]  # noqa: PTH113 (which never raises)
+    are_small = sum(sizes) < SMALL_FILE * len(sizes)
+    with ThreadPoolExecutor(1 if are_small else min(os.cpu_count() or 1, 8)) as pool:
         yield from chain.from_iterable(pool.map(read, range(0, len(manifest), FILES_PER_TASK)))

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from attnscope.cli import capturing, reading, training
+from attnscope.cli import auditing, capturing, reading, training
 from attnscope.errors import AttnscopeError, DamageWarning
 from attnscope.version import VERSION
 
@@ -18,8 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
-    capturing.capture, training.train, training.demo, reading.view, reading.diagnose, reading.compare,
-    reading.report, reading.export,
+    auditing.audit, capturing.capture, training.train, training.demo, reading.view, reading.diagnose,
+    reading.compare, reading.report, reading.export,
 ):  # fmt: skip
     app.command()(command)
 

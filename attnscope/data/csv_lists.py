@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import os
+import re
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +25,18 @@ SEPARATORS = ",;\t| "
 NO_LABEL = ("", "#n/a")
 """An empty cell, and a spreadsheet's failed look-up. NA or a dash may be a class."""
 ROWS_SAMPLED = 200
+FORMULA = re.compile(r"(?!-\d+(\.\d+)?(e[+-]?\d+)?\Z)'*\s*[=+\-@]")
+"""How a cell begins that a spreadsheet would run. A plain negative number is none."""
 Cells = list[str]
+
+
+def as_text(cell: str) -> str:
+    """`cell`, with an apostrophe in front if a spreadsheet would run it. Reading a list takes that off again."""
+    return f"'{cell}" if FORMULA.match(cell) else cell
+
+
+def _without_apostrophe(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell[1:]) else cell
 
 
 def _is_image(cell: str) -> bool:
@@ -65,7 +77,7 @@ class _Finder:
 
 def _rows(text: str, separator: str) -> list[Cells]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = ([cell.strip() for cell in row] for row in reader)
+    rows = ([_without_apostrophe(cell.strip()) for cell in row] for row in reader)
     return [
         row
         for row in rows
@@ -112,7 +124,7 @@ def _table(path: Path, rows: list[Cells], finder: _Finder, given: str | None) ->
     return table, table.named(given, "--file-column") if given else max(range(len(header)), key=fitness)
 
 
-def _folded(label: str) -> str:
+def folded(label: str) -> str:
     """Cat and cat are one class, and the letters A and a are two."""
     return label.casefold() if len(label) > 1 else label
 
@@ -136,7 +148,7 @@ def _targets(table: Table, columns: list[int]) -> list[Target]:
         return list(values)
     spellings: dict[str, str] = {}
     labels = table.values(columns[0]) if columns else [""] * len(table.rows)
-    return [None if text.lower() in NO_LABEL else spellings.setdefault(_folded(text), text) for text in labels]
+    return [None if text.lower() in NO_LABEL else spellings.setdefault(folded(text), text) for text in labels]
 
 
 def _with_files(table: Table, column: int, finder: _Finder) -> tuple[Table, list[Path], dict[str, str]]:

@@ -2,27 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 
-from attnscope.data.similarity import SHOTS, SIDE, near_duplicates
 from attnscope.diagnosis import remedies
 from attnscope.diagnosis.evidence import Evidence, showing
 from attnscope.intervals import mean_interval
 from attnscope.metrics.stability import unit
-from attnscope.schema.capture import Capture
 from attnscope.schema.findings import Finding
-from attnscope.schema.run_info import NamedImage, SettingSource
+from attnscope.schema.run_info import SettingSource
 from attnscope.tasks.classification import UNKNOWN, MultiClass
 from attnscope.tasks.task import Answers
 
-LEAKED = 0.02
-IMAGES_PER_SHOT = 48
 UNIFORM, TWINS = 0.999, 0.999
 BORDER, ON_MASK = 1.5, 1.25
 FLATTERY = 0.10
-WRONG_LABEL = 0.90
 IMAGES_MIX = "Images in a batch attend to each other, so each prediction depends on the rest of its batch."
 AGAINST_MIXING = "Fix the model: most often nn.TransformerEncoderLayer or nn.MultiheadAttention lacks batch_first=True."
 
@@ -40,43 +34,6 @@ def check(function: Check) -> Check:
 @check
 def mixing(evidence: Evidence) -> Finding | None:
     return Finding("images_mix", IMAGES_MIX, 1, 0, AGAINST_MIXING) if evidence.info.images_mix else None
-
-
-@lru_cache(maxsize=2)
-def _duplicates(*signatures: bytes) -> np.ndarray:
-    """[pair, 2] between held-out and training signatures. Cached, since every step of a run has the same images."""
-    held_out, train = (np.frombuffer(data, np.uint8).reshape(-1, SIDE, SIDE) for data in signatures)
-    # Among few images, a full allowance of shots would take in all that merely share an outline.
-    return near_duplicates(held_out, train, most=1, shots=min(max(len(train) // IMAGES_PER_SHOT, 2), SHOTS))
-
-
-def _captured_leaks(held_out: Capture, train: Capture) -> tuple[list[tuple[NamedImage, NamedImage]], int]:
-    """Pairs of near-duplicates among the images that have maps, and how many held-out images were searched."""
-
-    def named(capture: Capture, row: int) -> NamedImage:
-        return NamedImage(capture.image_name(row), bytes(capture.arrays["ids"][row]).decode())
-
-    ours, theirs = (np.arange(len(x))[:: len(x) // most + 1] for x, most in ((held_out, 1000), (train, 8000)))
-    pairs = _duplicates(held_out.arrays["signatures"][ours].tobytes(), train.arrays["signatures"][theirs].tobytes())
-    return [(named(held_out, ours[a]), named(train, theirs[b])) for a, b in pairs], len(ours)
-
-
-@check
-def leaks(evidence: Evidence) -> Finding | None:
-    if not evidence.has_held_out or "train" not in evidence.captures:
-        return None
-    if (count := evidence.info.leak_count) is not None:
-        pairs, among = evidence.info.leaks, evidence.info.splits[evidence.split]
-    else:
-        pairs, among = _captured_leaks(evidence.main, evidence.captures["train"])
-        count = len(pairs)
-    if count < max(LEAKED * among, 2):
-        return None
-    message = f"{count} of {among} held-out images have a near-duplicate in training, which hides overfitting."
-    step = "Keep all shots of one object in one split. attnscope train does so for a folder with no split."
-    shown = tuple(f"{a.name} = {b.name}" for a, b in pairs[:10])
-    ids = tuple(image.id for pair in pairs[:10] for image in pair if image.id)
-    return Finding("near_duplicates", message, count / among, LEAKED, step, shown, ids)
 
 
 @check
@@ -194,33 +151,6 @@ def majority(evidence: Evidence) -> Finding | None:
     return Finding(
         "majority_class", message, float(plain - balanced), FLATTERY, step, weakest, (), remedy, is_urgent=False
     )
-
-
-@check
-def wrong_labels(evidence: Evidence) -> Finding | None:
-    """A model that is right on most held-out images, and not overconfident there, is sure of another class."""
-    main = evidence.predictions.get(evidence.split)
-    if not main or not isinstance(main.task, MultiClass):
-        return None
-    if not (accuracy := main.score().mean) >= 0.75 or np.mean(main.metrics["confidence"]) - accuracy > 0.15:
-        return None
-    # Where the model often misses a class, a miss says nothing of the label.
-    known = [n for n, (hits, count) in main.task.recalls(main.answers).items() if hits >= 0.75 * count]
-    suspects: list[str] = []
-    ids: list[str] = []
-    for found in evidence.predictions.values():
-        is_sure = (found.metrics["correct"] == 0) & (found.metrics["confidence"] >= WRONG_LABEL)
-        rows = np.flatnonzero(is_sure & np.isin(found.labels, known))
-        rows = rows[np.argsort(-found.metrics["loss"][rows])]
-        suspects += [
-            f"{found.image_name(int(row))}: looks like {found.task.in_words(found.predicted[row])}" for row in rows
-        ]
-        ids += showing(found, rows[:20])["images"]
-    if not suspects:
-        return None
-    message = f"Images that the model puts in another class, at least {WRONG_LABEL:.0%} sure: {len(suspects)}."
-    step = "Look at them: each is a wrong label or a hard case."
-    return Finding("wrong_labels", message, len(suspects), 1, step, tuple(suspects[:20]), tuple(ids[:20]))
 
 
 @check

@@ -1,11 +1,13 @@
 """What a diagnosis is made from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import ImageTable
 from attnscope.schema.manifest import HELD_OUT
@@ -13,6 +15,12 @@ from attnscope.schema.predictions import Predictions, like_for_like, merit
 from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store.reader import Run
+
+
+def _predictions_at(run: Run, step: int, split: str) -> Predictions | None:
+    with run.noting_damage():
+        return run.predictions(step, split) if step in run.steps else None
+    return None
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,10 @@ class Evidence:
     """Measured only at the step that a run ends with."""
     subject: Sequence[str] = ()
     """The cues that the user declared to be no shortcut."""
+    audit: Audit | None = None
+    """Of all the images. `train` has it from the start, and other runs once they end."""
+    predictions_at: Callable[[int, str], Predictions | None] = lambda step, split: None
+    """The answers at an earlier step and in a split, where they can be read."""
 
     @classmethod
     def of(cls, run: Run, step: int | None = None) -> "Evidence":
@@ -45,7 +57,8 @@ class Evidence:
         divergence = run.ending.divergence if run.ending and until.all() else None
         curves = {name: values[until] for name, values in curves.items()}
         scored = like_for_like(predictions)
-        return cls(curves, captures, scored, checkpoint_step, divergence, run.reliance(step), run.subject())
+        found = cls(curves, captures, scored, checkpoint_step, divergence, run.reliance(step), run.subject())
+        return replace(found, audit=run.audit(), predictions_at=partial(_predictions_at, run))
 
     @property
     def split(self) -> str:

@@ -68,12 +68,6 @@ class LayerInfo:
     key_grid: tuple[int, int] | None
 
 
-@dataclass(frozen=True)
-class NamedImage:
-    name: str
-    id: str = ""
-
-
 class InputStatistics(NamedTuple):
     """Of the values that a split feeds the model."""
 
@@ -169,10 +163,6 @@ class RunInfo:
     checkpoints: dict[int, str] = field(default_factory=dict)
     """By step, the file's name, where the run was made from a folder of checkpoints."""
     train_config: TrainConfig | None = None
-    leak_count: int | None = None
-    """How many held-out images have a near-duplicate in training, where all were compared."""
-    leaks: list[tuple[NamedImage, NamedImage]] = field(default_factory=list)
-    """The first such pairs, the held-out image first."""
 
     @property
     def task(self) -> Task:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from attnscope.errors import InputError
+from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
 from attnscope.schema.manifest import Manifest, Region, Sample
@@ -117,6 +118,17 @@ def read_predictions(path: Path, run_info: RunInfo) -> tuple[int, Predictions]:
 def read_reliance(path: Path) -> Reliance:
     with hdf5.read(path) as file:
         return _typed(file.about(), Reliance)
+
+
+def read_audit(path: Path) -> Audit:
+    with hdf5.read(path) as file:
+        return _typed(file.about(), Audit)
+
+
+def read_audit_of_version_1(run_file: Path) -> Audit | None:
+    with hdf5.read(run_file) as file:
+        stored = version1.audit(file.about()) if file.version == 1 else None
+        return None if stored is None else _typed(stored, Audit)
 
 
 def write_subject(path: Path, cues: list[str]) -> None:

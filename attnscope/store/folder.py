@@ -59,6 +59,11 @@ class Folder:
         return self.path / "scalars.jsonl"
 
     @property
+    def audit(self) -> Path:
+        """What is wrong with the run's images."""
+        return self.path / "audit.h5"
+
+    @property
     def subject(self) -> Path:
         """The cues that the user declared to be the subject."""
         return self.path / "subject.h5"

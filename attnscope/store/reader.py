@@ -11,6 +11,7 @@ import numpy as np
 
 from attnscope import random_state
 from attnscope.errors import DamagedFile, DamageWarning, RunError, some
+from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.display import ShownInNotebooks
 from attnscope.schema.manifest import SPLITS, Manifest
@@ -179,6 +180,15 @@ class Run(ShownInNotebooks):
         entry = entries.get(max(entries, default=0) if step is None else step)
         if entry and RELIANCE in entry.files:
             return codec.read_reliance(self.folder.step(entry.step) / RELIANCE)
+        return None
+
+    def audit(self) -> Audit | None:
+        """The duplicates, leaks and give-aways among all the run's images. None until they have been sought."""
+        with self.noting_damage():
+            if self.folder.audit.exists():
+                return codec.read_audit(self.folder.audit)
+            if self.info.identity is None:
+                return codec.read_audit_of_version_1(self.folder.run_file)
         return None
 
     def subject(self) -> list[str]:

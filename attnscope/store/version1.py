@@ -34,8 +34,23 @@ def info(stored: dict[str, Any], outputs: int = 0) -> dict[str, Any]:
         "outputs": outputs,
         "identity": None,
         "train_config": config,
-        "leaks": [[{"name": short_name(path)} for path in pair] for pair in stored.get("leaks", ())],
     }
+
+
+def audit(stored: dict[str, Any]) -> dict[str, Any] | None:
+    """The JSON of an `Audit`. Only `train` compared all the images, and it kept only the first leaks."""
+    if (count := stored.get("leak_count")) is None:
+        return None
+    pairs, among = stored.get("leaks", []), stored["splits"]["val"]
+    finding = {
+        "name": "near_duplicates",
+        "message": f"{count} of {among} held-out images have a near-duplicate in training, which hides overfitting.",
+        "value": count / among,
+        "threshold": 0,
+        "next_step": "Keep all shots of one object in one split. attnscope train does so for a folder with no split.",
+        "evidence": [" = ".join(map(short_name, pair)) for pair in pairs[:10]],
+    }
+    return {"splits": stored["splits"], "leaks": pairs, "findings": [finding] if count else []}
 
 
 def is_run_of(stored: dict[str, Any], config: TrainConfig, listed: Manifest) -> bool:

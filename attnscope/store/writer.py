@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from attnscope.errors import RunError, some
+from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
 from attnscope.schema.manifest import Manifest
@@ -49,7 +50,7 @@ def require_room(path: Path, info: RunInfo, accepts_version_1: bool = False) -> 
     """Refuse a folder that holds another run, or a file of someone else's under a name that this run needs."""
     folder, stored = Folder(path), stored_info(path)
     if stored is None:
-        taken = [folder.log, folder.manifest, *_checkpoint_files(folder, info), *folder.image_shards()]
+        taken = [folder.log, folder.manifest, folder.audit, *_checkpoint_files(folder, info), *folder.image_shards()]
         taken += [step for step in folder.steps_home.glob("*") if step.name.removeprefix("-").isdecimal()]
         if names := [str(file.relative_to(path)) for file in taken if file.exists() or file.is_symlink()]:
             raise RunError(f"{path} already holds {some(names)}, which this run would replace. Choose another folder.")
@@ -130,7 +131,7 @@ class Writer:
             self.folder.step(step).rename(place.step(step))
 
     def _copy_shared_files(self, place: Folder) -> None:
-        for file in (self.folder.run_file, self.folder.manifest, *self.folder.image_shards()):
+        for file in (self.folder.run_file, self.folder.manifest, self.folder.audit, *self.folder.image_shards()):
             if file.exists():
                 (copy := place.path / file.relative_to(self.folder.path)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
@@ -165,7 +166,7 @@ class Writer:
                 self._move_steps(stored, place)
             self.entries = {step: entry for step, entry in self.entries.items() if step not in outdated}
             if is_all:
-                for file in (self.folder.log, *self.folder.image_shards()):
+                for file in (self.folder.log, self.folder.audit, *self.folder.image_shards()):
                     file.unlink(missing_ok=True)
                 self.adopt()
             else:
@@ -227,6 +228,9 @@ class Writer:
     def add_reliance(self, step: int, reliance: Reliance) -> None:
         hdf5.write(self.folder.step(step) / RELIANCE, {}, reliance)
         self._amend(step)
+
+    def add_audit(self, audit: Audit) -> None:
+        hdf5.write(self.folder.audit, {}, audit)
 
     def _amend(self, step: int) -> None:
         self.entries[step] = history.entry_from_files(self.folder, step)

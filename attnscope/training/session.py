@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from attnscope import auditing
 from attnscope.data import ids
 from attnscope.engine.devices import ranks
 from attnscope.engine.inputs.source import Source
@@ -18,6 +19,7 @@ from attnscope.models.loading import load_model
 from attnscope.models.published import of_timm
 from attnscope.progress import console, counting
 from attnscope.reporting import summaries
+from attnscope.schema.audit import Audit
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.preprocess import IMAGENET, SETTINGS, Preprocess
 from attnscope.schema.run_info import AS_GIVEN, RunIdentity, RunInfo, RunKind
@@ -36,8 +38,6 @@ from attnscope.training.saving import RunCheckpoints, TrainingState
 from attnscope.workflows import tracker
 from attnscope.workflows.job import JobOptions
 from attnscope.workflows.probes import follow
-
-MOST_LEAKS = 200
 
 
 def _teacher(path: str, task: Task) -> Loaded:
@@ -111,20 +111,30 @@ def _continue_from(state: TrainingState, recorder: EpochRecorder) -> None:
         recorder.finish(state)
 
 
-def _announce(recorder: EpochRecorder, task: Task, manifest: Manifest, epoch: int) -> None:
+def _audit_lines(audit: Audit) -> list[str]:
+    """Files that cannot be read are named with the other skipped ones."""
+    lines = []
+    for finding in (x for x in audit.findings if x.name != "unreadable_files"):
+        lines += [f"{finding.title}: {finding.message}", *(f"  - {example}" for example in finding.evidence[:3])]
+    if audit.shots:
+        lines.append(f"{sum(map(len, audit.shots)):,} images seem to be repeated shots of {len(audit.shots):,} things.")
+    if (audit.duplicates or audit.shots) and all(x.name != "near_duplicates" for x in audit.findings):
+        lines.append("All copies and shots of one thing are on one side of the split.")
+    return lines
+
+
+def _announce(recorder: EpochRecorder, task: Task, manifest: Manifest, audit: Audit, epoch: int) -> None:
     counts = {split: len(rows) for split, rows in manifest.rows_by_split().items()}
     kinds = f" in {task.class_count} classes: {some(list(task.classes), 8)}" if task.classes else ""
     console.print(f"{counts['train']} training and {counts['val']} held-out images{kinds}. The task is {task.name}.")
     if recorder.learner.objective.is_balancing:
         console.print("Rare classes weigh as much as common ones in training (--no-balance turns that off).")
-    ours, theirs = ({x.group for x in manifest if x.split == split} - {""} for split in counts)
-    if ours or theirs:
-        where = (
-            f"{len(ours & theirs)} are in both splits, which hides overfitting"
-            if ours & theirs
-            else "each is on one side"
-        )
-        console.print(f"Of {len(ours | theirs)} groups, {where}.")
+    if (groups := {sample.group for sample in manifest} - {""}) and all(
+        x.name != "split_groups" for x in audit.findings
+    ):
+        console.print(f"Of {len(groups)} groups, each is on one side.")
+    for line in _audit_lines(audit):
+        console.print(line, style="yellow")
     for line in summaries.skipped_lines(manifest.skipped):
         console.print(line)
     resumes = f"  (resuming after epoch {epoch})" if epoch else ""
@@ -188,9 +198,11 @@ def run_training(
     known = of_timm(network) if config.pretrained else None
     mean, std = (known.mean, known.std) if known else IMAGENET
     preprocess = Preprocess((config.size, config.size), mean, std, squash=True, on_white=True)
-    readable, images = dataset.decode_all(listed, preprocess, talks)
-    manifest = resuming.stored_split(path, readable) or dataset.with_held_out(readable, task, images)
-    val, train = (manifest.take(rows) for rows in manifest.rows_by_split().values())
+    survey, images = dataset.decode_all(listed, preprocess, talks)
+    families = auditing.find_families(survey, talks) if is_first else None
+    families = ranks.gathered(families)[0]
+    manifest = resuming.stored_split(path, survey.manifest) or dataset.with_held_out(survey.manifest, task, families)
+    train = manifest.take(manifest.rows_by_split()["train"])
     identity = replace(info.identity, images=manifest.digest())
 
     labels = task.labels(train.targets)
@@ -206,16 +218,17 @@ def run_training(
     with objective.attached(network), ExitStack() as undo:
         recorder = None
         if is_first:
-            leaks = dataset.leaks(train, val, images) if any(sample.split == "val" for sample in readable) else []
+            audit = dataset.audited(manifest, survey, families)
             info = replace(info, preprocess=images.preprocess, identity=identity)
-            info = replace(info, leaks=leaks[:MOST_LEAKS], leak_count=len(leaks))
             recorder = EpochRecorder(
                 learner, _start_recording(path, info, task, learner, manifest, images, talks), saved
             )
             undo.callback(recorder.tracker.writer.close)
             if talks:
-                _announce(recorder, task, manifest, state.epoch)
+                _announce(recorder, task, manifest, audit, state.epoch)
+            recorder.tracker.live.note_audit(audit)
             _continue_from(state, recorder)
+            recorder.tracker.writer.add_audit(audit)
         _train_to_the_end(learner, recorder, state, talks)
     ranks.gathered()
     return Run(path)

@@ -6,6 +6,7 @@ from attnscope import reliance
 from attnscope.engine.inputs.source import Source
 from attnscope.store.reader import Run
 from attnscope.store.writer import Writer
+from attnscope.workflows import image_audit
 from attnscope.workflows.job import Job
 
 PASSES = 1000
@@ -14,6 +15,8 @@ PASSES = 1000
 
 def run_checks(job: Job, writer: Writer, sources: Mapping[str, Source], progress: bool) -> None:
     """For the run's last step, whose weights the job's model has. `sources` are whole splits, held-out images first."""
+    if writer.info.train_config is None:  # `train` audits its images before it starts.
+        writer.add_audit(image_audit.of_sources(sources, job.engine.task, job.engine.device, progress))
     run, step = Run(writer.folder.path), max(writer.entries)
     predictions = {split: found for split in sources if (found := run.predictions(step, split))}
     writer.add_reliance(step, reliance.measure(job.engine, sources, predictions, progress))

@@ -69,3 +69,5 @@ class FinalScores:
         last, self._last = self._last, None
         if last and last.weights:
             self._tracker.run_checks(last.weights)
+        elif self._tracker.writer.entries:
+            self._tracker.run_audit()

@@ -7,6 +7,7 @@ import numpy as np
 from attnscope.diagnosis import assess
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.progress import console
+from attnscope.schema.audit import Audit
 from attnscope.schema.findings import Diagnosis
 from attnscope.schema.predictions import like_for_like
 from attnscope.store.steps import StepEntry, curves
@@ -21,11 +22,20 @@ class LiveDiagnosis:
         self._quiet, self._said = quiet, set[str]()
         self.diagnosis: Diagnosis | None = None
         self.should_stop = False
+        self._audit: Audit | None = None
+
+    def note_audit(self, audit: Audit) -> None:
+        """Of all the images. Its findings have been said already."""
+        self._audit = audit
+        self._said |= {finding.name for finding in audit.findings}
 
     def update(self, entries: Mapping[int, StepEntry], step: RecordedStep) -> None:
-        self.assess(Evidence(curves(entries), step.captures, like_for_like(step.predictions)))
+        self.assess(Evidence(curves(entries), step.captures, like_for_like(step.predictions), audit=self._audit))
 
     def assess(self, evidence: Evidence) -> None:
+        if evidence.audit and not self._audit:  # What was said of the probes is said again of all the images.
+            self._audit = evidence.audit
+            self._said.discard("near_duplicates")
         self.diagnosis = found = assess(evidence)
         losses = np.nan_to_num(evidence.steady_losses(), nan=np.inf)
         is_stale = len(losses) - 1 - losses.argmin() >= PATIENCE

@@ -245,7 +245,8 @@ class Recorder:
     def close(self, finished: bool = True) -> None:
         """Release the run. If it is `finished`, its last and best steps are first scored on all the images.
 
-        The last step is then checked for shortcuts. Leaving the `with` block does all this.
+        The images are then audited, and the last step is checked for shortcuts. Leaving the `with` block does
+        all this.
         """
         if not self._is_open or self._tracker is None:
             return
@@ -262,7 +263,7 @@ class Recorder:
                 with self._preserving():
                     self._final.run_checks()
         except Exception as error:
-            self._report(f"the closing checks FAILED, so no shortcut is ruled out: {first_line(error)}")
+            self._report(f"the closing checks FAILED, so no leak or shortcut is ruled out: {first_line(error)}")
         try:
             self._tracker.writer.close(Ending(time.monotonic() - self._started) if finished and has_recorded else None)
         except Exception as error:

@@ -16,7 +16,7 @@ from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store.reader import Run
 from attnscope.store.writer import Writer
 from attnscope.tasks import Task
-from attnscope.workflows import closing, identity, labelling, snapshots
+from attnscope.workflows import closing, identity, image_audit, labelling, snapshots
 from attnscope.workflows.job import Job, JobOptions
 from attnscope.workflows.live_diagnosis import LiveDiagnosis
 from attnscope.workflows.probes import FollowedSplit
@@ -125,6 +125,12 @@ class Tracker:
         assert recorded is not None
         self.live.update(self.writer.entries, recorded)
         return recorded
+
+    def run_audit(self) -> None:
+        """That part of `run_checks` which needs no weights."""
+        sources = {name: split.whole for name, split in self.splits.items()}
+        self.writer.add_audit(image_audit.of_sources(sources, self.info.task, torch.device("cpu"), progress=False))
+        self.live.assess(Evidence.of(Run(self.path), max(self.writer.entries)))
 
     def run_checks(self, weights: snapshots.Snapshot | None = None, progress: bool = False) -> None:
         """Those that a run ends with. The model, or else `weights`, must be that of the last step."""

@@ -14,7 +14,9 @@ COPIED_SHARE = 0.1
 
 
 def _cropped(image, random, least, most):
-    width, height = (round(side * share) for side, share in zip(image.size, [random.uniform(least, most)] * 2, strict=True))
+    width, height = (
+        round(side * share) for side, share in zip(image.size, [random.uniform(least, most)] * 2, strict=True)
+    )
     left, top = random.integers(image.width - width + 1), random.integers(image.height - height + 1)
     return image.crop((left, top, left + width, top + height))
 
@@ -80,7 +82,9 @@ SCORING = {
     "fashion-test": lambda data: _fashion(data, "t10k", 2000),
     "elpv-second-half": lambda data: _files(data / "elpv")[1312:],
 }
-TIMING = {f"fashion-{count}": lambda data, n=count: _fashion(data, "train", n * 10 // 11 + 1) for count in (2000, 20000)}
+TIMING = {
+    f"fashion-{count}": lambda data, n=count: _fashion(data, "train", n * 10 // 11 + 1) for count in (2000, 20000)
+}
 
 
 def planted(name, data, work):
