@@ -62,7 +62,7 @@ def make(survey: Survey, families: Families, task_name: str | None) -> tuple[Man
     labels = task.labels(manifest.targets)
     causes = list(map(_why_not_listed, manifest))
     if (is_labelled := task.is_labelled(labels)).any():
-        for row in np.flatnonzero(~is_labelled):
+        for row in np.flatnonzero(~is_labelled).tolist():
             causes[row] = causes[row] or ("" if manifest.samples[row].split == "test" else "it has no label")
     for rows in findings.mixed(findings.sets_of(families.copies.tolist()), findings.labels_of(manifest)):
         for row in rows:
@@ -74,7 +74,7 @@ def make(survey: Survey, families: Families, task_name: str | None) -> tuple[Man
         raise InputError("No image is left to split: all are test images, or are related to one, or are left out.")
     strata = targets.strata(task, labels[rest]) if is_labelled.any() else np.zeros(len(rest), int)
     splits[rest[splitting.held_out(strata, unit[rest])]] = "val"
-    samples = [replace(manifest.samples[row], split=str(splits[row])) for row in np.flatnonzero(is_kept)]
+    samples = [replace(manifest.samples[row], split=str(splits[row])) for row in np.flatnonzero(is_kept).tolist()]
     _require_both_sides(clean := replace(manifest, samples=samples), task)
     return clean, survey.unreadable | {name: x for name, x in zip(survey.names, causes, strict=True) if x}
 

@@ -27,6 +27,8 @@ SAME_TEXTURE, SAME_PEAK, SAME_PLACE = 0.98, 2.0, 0.01
 ROUNDING = 0.02
 BLANK = 3
 """A thumbnail with no wider a range of grey levels shows nothing to compare."""
+PLAIN = 0.75
+"""With this share of flat background, a shape in another place or at another size is another picture."""
 TINTED = 1.5
 
 
@@ -63,10 +65,15 @@ def _crowd(thumbnails: np.ndarray, found: Candidates, images: np.ndarray) -> np.
     return crowd
 
 
+def _is_plain(thumbnails: np.ndarray) -> np.ndarray:
+    """[image]: whether it is mostly one flat grey."""
+    return (np.abs(thumbnails - np.median(thumbnails, (1, 2), keepdims=True)) <= 2).mean((1, 2)) >= PLAIN
+
+
 def _matches(thumbnails: np.ndarray, found: Candidates, part: np.ndarray) -> np.ndarray:
     """[match, 3] for some consecutive rows: the image, its candidate, and whether that is a copy."""
     crowds, last_match = np.full((len(part), 2), np.nan), np.full(len(part), -MOST_TRIED)
-    matches = [np.zeros((0, 3), int)]
+    matches, is_plain = [np.zeros((0, 3), int)], _is_plain(thumbnails[part])
     for rank in range(MOST_TRIED):
         images = part[(found.sources[part, rank] >= 0) & ((rank < ALWAYS_TRIED) | (rank - last_match <= 2))]
         if not len(images):
@@ -79,6 +86,7 @@ def _matches(thumbnails: np.ndarray, found: Candidates, part: np.ndarray) -> np.
         is_copy = may_match & (pair.residual + ROUNDING <= COPY_RESIDUAL * residual)
         is_copy |= (pair.texture >= SAME_TEXTURE) & (pair.peak <= SAME_PEAK) & (pair.displacement <= SAME_PLACE)
         is_match = is_copy | (1 + ROUNDING - pair.texture <= SHOT_MISMATCH * (1 - texture.clip(0)))
+        is_match &= ~is_plain[rows] | (pair.displacement <= SAME_PLACE)
         last_match[rows[is_match]] = rank
         matches.append(np.stack([images, found.sources[images, rank], is_copy], 1)[is_match])
     return np.vstack(matches)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -63,7 +63,7 @@ def of_planes(planes: list[Image.Image]) -> Thumbnail:
 
 def of_file(path: Path) -> Thumbnail:
     """Raises InputError, with the cause, for a `path` that cannot be used."""
-    header = {}
+    header: dict[str, Any] = {}
 
     def note_header(image: Image.Image) -> None:
         steps = getattr(image, "quantization", {}).get(0)

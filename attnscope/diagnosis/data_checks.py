@@ -8,6 +8,7 @@ import numpy as np
 
 from attnscope.auditing import duplicates, findings
 from attnscope.auditing.thumbnails import SIDE
+from attnscope.diagnosis.checks import Check
 from attnscope.diagnosis.evidence import Evidence, showing
 from attnscope.intervals import wilson
 from attnscope.schema.findings import Finding
@@ -17,12 +18,12 @@ from attnscope.tasks.classification import MultiClass
 
 LEAKED, COPIED = 0.02, 0.02
 MOST_PROBES = {"train": 4000, "held out": 1000}
-SURE = 0.9
-KNOWN = 0.7
+ACCURATE, OVERCONFIDENT, SURE = 0.7, 0.15, 0.9
+KNOWN = 0.65
 """A class's recall must be shown to reach this, or a miss says nothing of the label."""
 RARE = 1 / 3
 """A class with less than this share of another's images is easily taken for that one."""
-OF_IMAGES, OF_ERRORS = 0.02, 0.5
+OF_IMAGES, OF_ERRORS = 0.02, 2 / 3
 """Every model is sure of a few hard cases. Suspects are reported from either of these shares."""
 STEPS = 8
 """At most this many earlier steps are read."""
@@ -106,7 +107,10 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
     main = evidence.predictions.get(evidence.split)
     if not main or not isinstance(task := main.task, MultiClass):
         return None
-    if not (accuracy := main.score().mean) >= 0.75 or np.mean(main.metrics["confidence"]) - accuracy > 0.15:
+    if (
+        not (accuracy := main.score().mean) >= ACCURATE
+        or np.mean(main.metrics["confidence"]) - accuracy > OVERCONFIDENT
+    ):
         return None
     known = [n for n, (hits, count) in task.recalls(main.answers).items() if wilson(hits / count, count)[0] >= KNOWN]
     counts = evidence.info.class_counts.get("train", {})
@@ -120,7 +124,7 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
             is_suspect = margins <= 1 - 2 * SURE
             suspects += [(x, found, row) for x, row in zip(margins[is_suspect], rows[is_suspect], strict=True)]
             errors = np.sum(np.asarray(found.metrics["correct"]) == 0)
-            stands_out |= is_suspect.sum() >= min(OF_IMAGES * len(found), OF_ERRORS * errors)
+            stands_out |= is_suspect.sum() >= min(OF_IMAGES * np.isin(found.labels, known).sum(), OF_ERRORS * errors)
     if not stands_out:
         return None
     shown = sorted(suspects, key=lambda suspect: suspect[0])[:SHOWN]
@@ -131,7 +135,7 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
     return Finding("wrong_labels", message, len(suspects), 1, step, lines, ids)
 
 
-CHECKS = (
+CHECKS: tuple[Check, ...] = (
     leaks,
     partial(_audited, "split_groups", 0),
     partial(_audited, "copies_across_groups", 0),

@@ -57,8 +57,8 @@ class Evidence:
         divergence = run.ending.divergence if run.ending and until.all() else None
         curves = {name: values[until] for name, values in curves.items()}
         scored = like_for_like(predictions)
-        found = cls(curves, captures, scored, checkpoint_step, divergence, run.reliance(step), run.subject())
-        return replace(found, audit=run.audit(), predictions_at=partial(_predictions_at, run))
+        evidence = cls(curves, captures, scored, checkpoint_step, divergence, run.reliance(step), run.subject())
+        return replace(evidence, audit=run.audit(), predictions_at=partial(_predictions_at, run))
 
     @property
     def split(self) -> str:

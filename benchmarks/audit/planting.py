@@ -51,7 +51,7 @@ EDITS = {
 }
 
 
-def _fashion(data, part, count):
+def fashion(data, part, count):
     with gzip.open(data / f"fashion/{part}-images-idx3-ubyte.gz") as file:
         images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 28, 28)
     return [Image.fromarray(image) for image in images[:count]]
@@ -69,7 +69,7 @@ def _synthetic(seed):
 
 TUNING = {
     "cifar10-train": lambda data: _files(data / "cifar10/train", 2000),
-    "fashion-train": lambda data: _fashion(data, "train", 2000),
+    "fashion-train": lambda data: fashion(data, "train", 2000),
     "elpv-first-half": lambda data: _files(data / "elpv")[:1312],
     "magnetic-tile": lambda data: _files(data / "magnetic_tile/images"),
     "synthetic": lambda data: _synthetic(0),
@@ -79,12 +79,10 @@ SCORING = {
     "beans": lambda data: _files(data / "beans"),
     "imagenet-sample": lambda data: _files(data / "imagenet_sample"),
     "cifar10-val": lambda data: _files(data / "cifar10/val"),
-    "fashion-test": lambda data: _fashion(data, "t10k", 2000),
+    "fashion-test": lambda data: fashion(data, "t10k", 2000),
     "elpv-second-half": lambda data: _files(data / "elpv")[1312:],
 }
-TIMING = {
-    f"fashion-{count}": lambda data, n=count: _fashion(data, "train", n * 10 // 11 + 1) for count in (2000, 20000)
-}
+TIMING = {f"fashion-{count}": lambda data, n=count: fashion(data, "train", n * 10 // 11 + 1) for count in (2000, 20000)}
 
 
 def planted(name, data, work):
