@@ -15,9 +15,7 @@ COARSE = 16
 FREQUENCIES = [(down, right) for down, right in product(range(7), repeat=2) if 0 < down + right <= 7]
 BLOCKS = 24
 """The images are dealt into this many blocks, and each block offers its best view."""
-CELLS_PER_IMAGE = 8
-TILT = 1.0
-VIEWS_PER_CENTRE = 16
+IMAGES_PER_CELL, CELLS_PER_IMAGE = 36, 8
 SCORES_AT_ONCE = 1 << 22
 
 ORIENTATIONS = np.array(
@@ -28,6 +26,10 @@ ORIENTATIONS = np.array(
     np.float32,
 )
 """[8, 3, 3]: the flips and quarter turns, as maps of (x, y, 1) with x and y from -1 to 1."""
+COMBINED = np.einsum("aik,bjk,cij->abc", ORIENTATIONS, ORIENTATIONS, ORIENTATIONS).argmax(2)
+"""[a, b]: the orientation that takes an image to a view, where the view turned by a matches the image turned by b."""
+NONE = -2
+"""Lower than any score."""
 
 
 class Candidates(NamedTuple):
@@ -37,10 +39,10 @@ class Candidates(NamedTuple):
     """[image, rank]: the image that the view is of, or -1 where the block has none."""
     views: np.ndarray
     orientations: np.ndarray
-    scores: np.ndarray
+    """[image, rank] each: rows of the table of views, and of ORIENTATIONS."""
 
     def transforms(self, images: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-        """[pair, 3, 3]: from a point of each image to the same point of its candidate of that rank."""
+        """[pair, 3, 3]: from a point of each of `images` to the same point of its candidate at `ranks`."""
         return _views()[self.views[images, ranks]] @ ORIENTATIONS[self.orientations[images, ranks]]
 
 
@@ -107,7 +109,7 @@ def _upright(descriptions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _centres(coarse: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """[cell, frequency], by a few rounds of spherical k-means on a sample of views."""
-    images = random.permutation(len(coarse))[: count * VIEWS_PER_CENTRE // 4]
+    images = random.permutation(len(coarse))[: 4 * count]
     sample = _upright(_described(coarse[images], _views()[::12]))[0]
     centres = sample[random.permutation(len(sample))[:count]]
     for _ in range(4):
@@ -131,12 +133,45 @@ def _nearest_cells(oriented: np.ndarray, centres: np.ndarray) -> tuple[np.ndarra
         scores = (part.reshape(-1, part.shape[2]) @ centres.T).reshape(len(part), 8, -1)
         # The first is where an unchanged copy goes. A changed one may turn out upright in a close second orientation.
         best = [uprightness.argmax(1) * len(centres) + scores[rows, uprightness.argmax(1)].argmax(1)]
-        scores = (scores + TILT * uprightness[..., None]).reshape(len(part), -1)
+        scores = (scores + uprightness[..., None]).reshape(len(part), -1)
         while len(best) < CELLS_PER_IMAGE:
             scores[rows, best[-1]] = -np.inf
             best.append(scores.argmax(1))
         found.append(np.stack(best, 1))
     return np.divmod(np.concatenate(found), len(centres))
+
+
+class _Index:
+    """The whole images, each entered in CELLS_PER_IMAGE cells. The entries are sorted by cell."""
+
+    def __init__(self, coarse: np.ndarray, random: np.random.Generator) -> None:
+        count = len(coarse)
+        self.centres = _centres(coarse, min(count // IMAGES_PER_CELL, round(3 * count**0.5)) + 1, random)
+        oriented = np.ascontiguousarray((_described(coarse, _views()[:1]) @ _turns()).transpose(1, 0, 2))
+        self.turns, cells = _nearest_cells(oriented, self.centres)
+        order, self.starts = _by_cell(cells.ravel(), len(self.centres))
+        self.images = order // CELLS_PER_IMAGE
+        self.entries = oriented[self.images, self.turns.ravel()[order]]
+        self.entries_of = np.argsort(order).reshape(count, CELLS_PER_IMAGE)
+
+    def best_views(self, views: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[image, CELLS_PER_IMAGE] twice: in each cell, the best of `views` whose `owners` is another, and its score."""
+        cells = [(part @ self.centres.T).argmax(1) for part in np.array_split(views, len(views) // 1024 + 1)]
+        order, starts = _by_cell(np.concatenate(cells), len(self.centres))
+        views, owners = views[order], owners[order]
+        best, is_owner = np.full(len(self.entries), -1), np.isin(self.images, owners)
+        for cell in np.flatnonzero(np.diff(starts)):
+            theirs = slice(starts[cell], starts[cell + 1])
+            step = max(SCORES_AT_ONCE // (theirs.stop - theirs.start), 1)
+            for start in range(self.starts[cell], self.starts[cell + 1], step):
+                ours = slice(start, min(start + step, self.starts[cell + 1]))
+                scores = self.entries[ours] @ views[theirs].T
+                if len(own := is_owner[ours].nonzero()[0]):
+                    scores[own] = np.where(self.images[ours][own, None] == owners[theirs], NONE, scores[own])
+                best[ours] = scores.argmax(1) + theirs.start
+        scores = np.einsum("ef,ef->e", self.entries, views.take(best, 0))
+        scores[(best < 0) | (owners[best] == self.images)] = NONE
+        return order[best][self.entries_of], scores[self.entries_of]
 
 
 def find(coarse: np.ndarray) -> Candidates:
@@ -146,42 +181,16 @@ def find(coarse: np.ndarray) -> Candidates:
         coarse: [image, COARSE, COARSE] grey values, as 32-bit floats.
     """
     count, view_count, random = len(coarse), len(_views()), np.random.default_rng(0)
-    centres = _centres(coarse, max(round(1.5 * count**0.5) - 12, 1), random)
-    oriented = np.ascontiguousarray((_described(coarse, _views()[:1]) @ _turns()).transpose(1, 0, 2))
-    entry_turns, entry_cells = _nearest_cells(oriented, centres)
-    entry_order, entry_starts = _by_cell(entry_cells.ravel(), len(centres))
-    entry_images = entry_order // CELLS_PER_IMAGE
-    entries = oriented[entry_images, entry_turns.ravel()[entry_order]]
-    # [view's orientation, image's orientation]: the one orientation that takes the image to the view.
-    between = ORIENTATIONS[:, None] @ ORIENTATIONS.transpose(0, 2, 1)
-    combined = np.einsum("abij,cij->abc", between, ORIENTATIONS).argmax(2)
-
-    shape, everyone = (count, BLOCKS), np.arange(count)
-    found = Candidates(np.full(shape, -1, np.int32), *np.zeros((2, *shape), np.uint8), np.zeros(shape, np.float32))
+    index, shape = _Index(coarse, random), (count, BLOCKS)
+    found = Candidates(np.full(shape, -1, np.int32), np.zeros(shape, np.uint8), np.zeros(shape, np.uint8))
+    best_scores = np.full(shape, NONE, np.float32)
     for block, images in enumerate(np.array_split(random.permutation(count), min(BLOCKS, count))):
         views, turns = _upright(_described(coarse[images], _views()))
-        cells = np.concatenate([(x @ centres.T).argmax(1) for x in np.array_split(views, len(views) // 1024 + 1)])
-        order, starts = _by_cell(cells, len(centres))
-        views, owners = views[order], images[order // view_count]
-        best, is_offered = np.zeros(len(entries), int), np.zeros(len(entries), bool)
-        is_in_block = np.isin(entry_images, images)
-        for cell in np.flatnonzero(np.diff(starts)):
-            theirs = slice(starts[cell], starts[cell + 1])
-            step = max(SCORES_AT_ONCE // (theirs.stop - theirs.start), 1)
-            for start in range(entry_starts[cell], entry_starts[cell + 1], step):
-                ours = slice(start, min(start + step, entry_starts[cell + 1]))
-                scores = entries[ours] @ views[theirs].T
-                if len(own := is_in_block[ours].nonzero()[0]):
-                    scores[own] -= 4 * (entry_images[ours][own, None] == owners[theirs])
-                best[ours], is_offered[ours] = scores.argmax(1) + theirs.start, True
-        is_offered &= owners[best] != entry_images
-        score_of, view_of = np.empty((count, CELLS_PER_IMAGE), np.float32), np.empty((count, CELLS_PER_IMAGE), int)
-        score_of.flat[entry_order] = np.where(is_offered, np.einsum("ef,ef->e", entries, views.take(best, 0)), -2)
-        view_of.flat[entry_order] = order[best]
-        chosen = everyone, score_of.argmax(1)
-        found.scores[:, block] = score_of[chosen] + 2
-        found.sources[:, block] = np.where(score_of[chosen] > -2, images[view_of[chosen] // view_count], -1)
-        found.views[:, block] = view_of[chosen] % view_count
-        found.orientations[:, block] = combined[turns[view_of[chosen]], entry_turns[chosen]]
-    ranks = np.argsort(-found.scores, 1, kind="stable")
+        rows, scores = index.best_views(views, images.repeat(view_count))
+        chosen = np.arange(count), scores.argmax(1)
+        best_scores[:, block] = scores[chosen]
+        found.sources[:, block] = np.where(scores[chosen] > NONE, images[rows[chosen] // view_count], -1)
+        found.views[:, block] = rows[chosen] % view_count
+        found.orientations[:, block] = COMBINED[turns[rows[chosen]], index.turns[chosen]]
+    ranks = np.argsort(-best_scores, 1, kind="stable")
     return Candidates(*(np.take_along_axis(x, ranks, 1) for x in found))

@@ -18,8 +18,12 @@ IMAGES_AT_ONCE = 192
 ALWAYS_TRIED, MOST_TRIED = 3, 8
 """Of an image's candidates. Those in between are tried as long as one of the last two matched."""
 CROWD_RANKS, SMALLEST_CROWD = (8, 11, 14), 12
-COPY_TEXTURE, COPY_RESIDUAL = 0.4, 0.16
-"""A copy's texture correlates this well, and its residual is at most this share of the crowd's."""
+COPY_TEXTURE = 0.35
+COPY_RESIDUAL = {0.85: 0.18, 1.0: 0.09}
+"""By the correlation of texture, the share of the crowd's residual that a copy may have.
+
+An edit that spares the texture leaves hardly any residual, where a second shot in other light does.
+"""
 SHOT_MISMATCH = 0.4
 """The texture of a second shot falls short of full correlation by at most this share of what the crowd's does."""
 SAME_TEXTURE, SAME_PEAK, SAME_PLACE = 0.98, 2.0, 0.01
@@ -83,7 +87,8 @@ def _matches(thumbnails: np.ndarray, found: Candidates, part: np.ndarray) -> np.
         if (is_new := may_match & np.isnan(crowds[rows, 0])).any():
             crowds[rows[is_new]] = _crowd(thumbnails, found, images[is_new])
         texture, residual = crowds[rows].T
-        is_copy = may_match & (pair.residual + ROUNDING <= COPY_RESIDUAL * residual)
+        share = np.interp(pair.texture, list(COPY_RESIDUAL), list(COPY_RESIDUAL.values()))
+        is_copy = may_match & (pair.residual + ROUNDING <= share * residual)
         is_copy |= (pair.texture >= SAME_TEXTURE) & (pair.peak <= SAME_PEAK) & (pair.displacement <= SAME_PLACE)
         is_match = is_copy | (1 + ROUNDING - pair.texture <= SHOT_MISMATCH * (1 - texture.clip(0)))
         is_match &= ~is_plain[rows] | (pair.displacement <= SAME_PLACE)
