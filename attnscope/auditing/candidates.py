@@ -155,7 +155,7 @@ class _Index:
         self.entries_of = np.argsort(order).reshape(count, CELLS_PER_IMAGE)
 
     def best_views(self, views: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[image, CELLS_PER_IMAGE] twice: in each cell, the best of `views` whose `owners` is another, and its score."""
+        """[image, CELLS_PER_IMAGE] twice: each cell's best of `views` with other `owners`, and its score."""
         cells = [(part @ self.centres.T).argmax(1) for part in np.array_split(views, len(views) // 1024 + 1)]
         order, starts = _by_cell(np.concatenate(cells), len(self.centres))
         views, owners = views[order], owners[order]
