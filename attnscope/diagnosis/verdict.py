@@ -1,8 +1,10 @@
 """Is the run overfitting? This rests on like-for-like scores, and on nothing about attention."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from attnscope.diagnosis import remedies
+from attnscope.diagnosis import remedies, shortcuts
 from attnscope.diagnosis.doubts import DOUBTS, of_targets
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.diagnosis.overfitting import GAP, SIGNS, Scores
@@ -122,3 +124,14 @@ def judge(evidence: Evidence) -> Diagnosis:
     return Diagnosis(
         verdict, f"{opening} {scores.sentence()}", None, scores.gap.mean, interval, onset, best, findings=findings
     )
+
+
+def with_shortcuts(judged: Diagnosis, evidence: Evidence) -> Diagnosis:
+    """A shortcut outranks what the scores say, and needs only one split. It does not outrank a doubt or divergence."""
+    found = shortcuts.findings(evidence)
+    is_withheld = judged.gap is None and judged.findings[0].name != "not_enough_data"
+    if is_withheld or not any(finding.name == "shortcut" for finding in found):
+        return replace(judged, findings=[*judged.findings, *found])
+    scores = "" if judged.gap is None else f" {judged.summary}"
+    summary = f"The model takes a shortcut. {found[0].message}{scores}"
+    return replace(judged, verdict="shortcut", summary=summary, findings=[*found, *judged.findings])

@@ -18,13 +18,15 @@ from attnscope.reliance.trials import Candidate, Located, Trials
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.reliance import ClassSummary, Reliance
 
+MAPPED = 32
+"""So many images of a class get maps, on each side."""
 FEWEST = 8
 """A class needs this many images on each side to be tested."""
 
 
 def _maps(engine: Engine, method: str, examples: Examples, label: int, scale: PixelScale) -> Tensor:
-    """[image, y, x]: the class's map of each of its images, summing to 1 unless it is empty."""
-    pixels = examples.pixels[examples.rows_of(label)]
+    """[image, y, x]: the class's map of each of its first images, summing to 1 unless it is empty."""
+    pixels = examples.pixels[examples.rows_of(label)[:MAPPED]]
     found = engine.start(scale.values(pixels), torch.full((len(pixels),), label), [method], layers=False)()
     maps = torch.from_numpy(np.nan_to_num(found[f"maps/{method}"], posinf=0)).float().clamp(min=0)
     return maps / maps.sum((1, 2), keepdim=True).clamp(min=1e-30)
@@ -41,7 +43,7 @@ def _local_candidates(
     yield from marks.candidates(*sides, heat[0] if heat else None, label, name, scale)
     if heat:
         known, held_out = (
-            Located(examples, examples.rows_of(label), patches.around_peaks(x))
+            Located(examples, examples.rows_of(label)[:MAPPED], patches.around_peaks(x))
             for x, examples in zip(heat, sides, strict=True)
         )
         yield from patches.candidates(known, held_out, label, name, scale)
@@ -81,6 +83,6 @@ def measure(
             cues += map(trials.tested, _local_candidates(sides, maps, label, task.class_name(label), chosen.scale))
             mean_map = maps[1].mean(0).double().round(decimals=5).tolist() if maps else []
             picture = chosen.scale.jpeg(chosen.held_out.pixels[chosen.held_out.rows_of(label)].mean(0))
-            classes.append(ClassSummary(label, trials.accuracy(label), mean_map, picture))
+            classes.append(ClassSummary(label, mean_map, picture))
             tick(1)
     return Reliance(method or "", trials.score, classes, cues, omission)

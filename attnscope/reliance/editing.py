@@ -33,7 +33,7 @@ def _filled(pixels: Tensor, known: Tensor) -> Tensor:
     """What is not `known` is taken from ever coarser means of what is."""
     if max(pixels.shape[2:]) == 1 or known.all():
         return pixels
-    size = [(side + 1) // 2 for side in pixels.shape[2:]]
+    size = (pixels.shape[2] + 1) // 2, (pixels.shape[3] + 1) // 2
     weight = F.adaptive_avg_pool2d(known.float(), size)
     coarse = _filled(F.adaptive_avg_pool2d(pixels * known, size) / weight.clamp(min=1e-6), weight > 0)
     return pixels.where(known, F.interpolate(coarse, pixels.shape[2:], mode="bilinear"))

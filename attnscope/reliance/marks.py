@@ -1,7 +1,219 @@
-"""Marks that recur in a class's images."""
+"""Finding a mark that recurs in a class's images, in one place or with the same pixels."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.reliance import editing, patches, stamps
+from attnscope.reliance.examples import Examples, PixelScale
+from attnscope.reliance.stamps import NOISE, Views, joined_to, pixel_size, unsteadiness
+from attnscope.reliance.trials import Candidate, Located, local_candidate
+from attnscope.schema.reliance import Cue, CueKind
+
+FEWEST, LEAST_SHARE = 6, 0.15
+"""A mark is in at least this many of the class's images, and in this share more of them than of the others."""
+SEEDED_IMAGES, REFINED_SEEDS = 16, 2
+STEADY = 0.5
+"""A pixel is steady if it varies among the carriers by less than this share of how far it stands out."""
+LARGEST = 0.4
+"""As a share of the image."""
 
 
-def candidates(*arguments: Any) -> list[Any]:
-    return []
+class Sighting(NamedTuple):
+    masks: Tensor
+    """[image, y, x]: wherever the mark is."""
+    aligned: Views
+    """The images that have it, shifted so that it is in one place."""
+    keeps_its_place: bool
+
+
+def _reach(pixels: Tensor) -> int:
+    """Of a window, from its centre."""
+    return min(max(round(min(pixels.shape[2:]) / 14), 3), 7)
+
+
+def _around(pixels: Tensor, places: Tensor, reach: int) -> Tensor:
+    """[image, channel, y, x]: what lies around each image's place. Past an edge, the edge goes on."""
+    offsets = torch.arange(-reach, reach + 1)
+    down, right = ((places[:, axis, None] + offsets).clamp(0, pixels.shape[2 + axis] - 1) for axis in (0, 1))
+    return pixels[torch.arange(len(pixels))[:, None, None], :, down[:, :, None], right[:, None]].permute(0, 3, 1, 2)
+
+
+def _aligned(images: Views, places: Tensor, reach: int) -> Views:
+    return Views(_around(images.pixels, places, reach), _around(images.details, places, reach))
+
+
+def _peaks(scores: Tensor) -> Tensor:
+    """[image, 2], of [image, y, x]."""
+    return torch.stack(torch.unravel_index(scores.flatten(1).argmax(1), scores.shape[1:]), 1)
+
+
+def _likeness(details: Tensor, templates: Tensor) -> Tensor:
+    """[image, template, y, x]: 1 where the fine detail is a template's, in pattern and in strength."""
+    side = templates.shape[2]
+    padded = F.pad(details, (side // 2,) * 4, "replicate")
+    energy = padded.square().sum(1, keepdim=True).unfold(2, side, 1).sum(-1).unfold(3, side, 1).sum(-1)
+    own = templates.square().sum((1, 2, 3))[:, None, None] + NOISE**2 * templates[0].numel()
+    return F.conv2d(padded, 2 * templates).div_(energy + own)
+
+
+def _best_likeness(details: Tensor, templates: Tensor) -> Tensor:
+    """[image, template]"""
+    return torch.cat([_likeness(part, templates).amax((2, 3)) for part in details.split(8)])
+
+
+def _threshold(own: Tensor, others: Tensor) -> float | None:
+    """The score from which an image has the mark, if enough of the class's `own` stand out. Wide gaps are preferred."""
+    ranked = torch.cat([own, others]).sort().values
+    thresholds = (ranked[1:] + ranked[:-1]) / 2
+    share, chance = ((x[:, None] > thresholds).float().mean(0) for x in (own, others))
+    best = (share - 3 * chance + 0.3 * ranked.diff() / (ranked[-1] - ranked[0] + 1e-9)).argmax()
+    is_found = (own > thresholds[best]).sum() >= FEWEST and share[best] - chance[best] >= LEAST_SHARE
+    return float(thresholds[best]) if is_found else None
+
+
+def _extent(
+    aligned: Views, others: Views, centre: Tensor, usual_detail: Tensor, is_own: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The steady pixels around the `centre` mask, and those with the busy ones beside them, such as changing digits.
+
+    Only pixels of the mask `is_own` count.
+    """
+    gap, strengths = pixel_size(others.pixels), aligned.details.square().sum(1).sqrt()
+    varies = torch.minimum(unsteadiness(aligned.pixels, others.pixels), unsteadiness(aligned.details, others.details))
+    steady = joined_to(centre, (varies < STEADY) & is_own, gap)
+    is_busy = strengths.median(0).values > 2.5 * usual_detail + NOISE
+    return steady, joined_to(steady, ((varies < 1.5 * STEADY) | is_busy) & is_own, 2 * gap)
+
+
+def _differs(carriers: Views, others: Views) -> Tensor:
+    """[y, x]: where the carriers are clearly unlike the others in the same place, and not just share their outline."""
+    ours, theirs = carriers.pixels, others.pixels
+    variance = (ours.var(0) / len(ours) + theirs.var(0) / len(theirs)).sum(0)
+    return (ours.mean(0) - theirs.mean(0)).square().sum(0) > 9 * variance + (3 * NOISE) ** 2
+
+
+@dataclass(frozen=True)
+class FixedMark:
+    template: Tensor
+    """[channel, y, x]: its fine detail, and 0 elsewhere."""
+    threshold: float
+    steady: Tensor
+    extent: Tensor
+
+    def seen_in(self, images: Views) -> Sighting:
+        has_it = (images.details * self.template).sum((1, 2, 3)) > self.threshold
+        return Sighting(has_it[:, None, None] & self.extent, images[has_it], True)
+
+
+def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
+    """Where the class's mean image has fine detail that the others' lacks."""
+    ours, theirs, reach = own.details.mean(0), others.details.mean(0), _reach(own.pixels)
+    usual = editing.smoothed(others.details.square().sum(1).sqrt().mean(0), reach)
+    strength = editing.smoothed((ours.square() - theirs.square()).sum(0), reach / 2) / (usual + 3 * NOISE)
+    steady, mark = editing.dilated(strength == strength.max(), reach), None
+    for _ in range(2):
+        template = (ours - theirs) * editing.dilated(steady, 1)
+        scores = [(x.details * template).sum((1, 2, 3)) for x in (own, others)]
+        if (threshold := _threshold(*scores)) is None:
+            return None
+        carriers = own[scores[0] > threshold]
+        ours, (steady, extent) = (
+            carriers.details.mean(0),
+            _extent(carriers, others, steady, usual, _differs(carriers, others)),
+        )
+        mark = FixedMark(template, threshold, steady, extent)
+    return mark
+
+
+@dataclass(frozen=True)
+class MovingMark:
+    template: Tensor
+    """[channel, y, x]: the fine detail around its centre."""
+    threshold: float
+    steady: Tensor
+    extent: Tensor
+
+    def seen_in(self, images: Views) -> Sighting:
+        scores, reach = _likeness(images.details, self.template[None])[:, 0], len(self.extent) // 2
+        masks = F.pad(torch.zeros_like(scores, dtype=torch.bool), (reach,) * 4)
+        for row, top, left in (
+            ((scores > self.threshold) & (scores == F.max_pool2d(scores, 3, 1, 1))).nonzero().tolist()
+        ):
+            masks[row, top : top + 2 * reach + 1, left : left + 2 * reach + 1] |= self.extent
+        has_it = scores.amax((1, 2)) > self.threshold
+        places = _peaks(scores)[has_it]
+        keeps_its_place = bool(len(places)) and (places == places.median(0).values).all(1).float().mean() >= 0.8
+        return Sighting(
+            masks[:, reach:-reach, reach:-reach], _aligned(images[has_it], places, reach), bool(keeps_its_place)
+        )
+
+
+def _refined(template: Tensor, own: Views, others: Views) -> MovingMark | None:
+    """The mean of a seed's best matches has the mark without any one image's background."""
+    reach = template.shape[1] // 2
+    for is_last in (False, True):
+        scores = _likeness(own.details, template[None])[:, 0]
+        best = scores.amax((1, 2))
+        if (threshold := _threshold(best, _best_likeness(others.details, template[None])[:, 0])) is None:
+            return None
+        aligned = _aligned(own[best > threshold], _peaks(scores)[best > threshold], 4 * reach if is_last else reach)
+        if is_last:
+            centre = F.pad(torch.ones(template.shape[1:], dtype=torch.bool), (3 * reach,) * 4)
+            usual = others.details.square().sum(1).sqrt().mean()
+            return MovingMark(template, threshold, *_extent(aligned, others, centre, usual, torch.ones_like(centre)))
+        template = aligned.details.mean(0)
+    return None
+
+
+def _moving_marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark | None]:
+    """Seeds are the windows with the strongest detail in some images, anywhere and where their maps are."""
+    details, reach = own.details[:SEEDED_IMAGES], _reach(own.pixels)
+    energy = editing.smoothed(details.square().sum(1), reach / 2)
+    weighed = [energy] if heat is None else [energy, energy * heat[:SEEDED_IMAGES]]
+    seeds = torch.cat([_around(details, _peaks(x), reach) for x in weighed])
+    ours, theirs = _best_likeness(own.details, seeds), _best_likeness(others.details[:24], seeds)
+    core = ours.topk(max(FEWEST, round(LEAST_SHARE * len(own))) + 1, 0).values[1:].mean(0)  # The best is the seed.
+    merits = (1 - theirs.quantile(0.75, 0)) / (1.05 - core)
+    for _ in range(REFINED_SEEDS):
+        yield _refined(seeds[best := merits.argmax()], own, others)
+        merits[merits == merits[best]] = 0
+
+
+def _is_stamp(mark: FixedMark | MovingMark, known: Sighting, tested: Sighting, others: Views) -> bool:
+    """Judged where possible on the held-out images, since the known ones were chosen for being alike."""
+    seen = tested if len(tested.aligned) >= FEWEST else known
+    return stamps.is_stamp(seen.aligned, others, mark.steady, mark.extent, seen.keeps_its_place)
+
+
+def candidates(
+    known: Examples, held_out: Examples, heat: Tensor | None, label: int, name: str, scale: PixelScale
+) -> Iterator[Candidate]:
+    """At most one mark: a stamp, or else the commonest. `heat` has the class's maps of its first `known` images."""
+    own, tested = (Views.of(examples, examples.rows_of(label)) for examples in (known, held_out))
+    others, found = Views.of(known, known.rows_without(label)), []
+    for mark in (_fixed_mark(own, others), *_moving_marks(own, others, heat)):
+        if mark and mark.steady.any() and mark.extent.sum() <= LARGEST * own.pixels[0, 0].numel():
+            sightings = mark.seen_in(own), mark.seen_in(tested)
+            commonness = len(sightings[0].aligned) * (1.2 if isinstance(mark, FixedMark) else 1)
+            found.append((_is_stamp(mark, *sightings, others), commonness, sightings))
+    if not found:
+        return
+    is_stamp, _, sightings = max(found, key=lambda one: one[:2])
+    donors, carriers = (
+        Located(examples, examples.rows_of(label), editing.dilated(seen.masks, pixel_size(seen.masks)))
+        for examples, seen in zip((known, held_out), sightings, strict=True)
+    )
+    place = patches.place_of(donors.present().masks)
+    what = "a mark with the same pixels" if is_stamp else "a shape that recurs"
+    cue = Cue(
+        name=f"mark:{name}",
+        kind=CueKind.STAMP if is_stamp else CueKind.PATCH,
+        label=label,
+        description=f"{what}, at the {place}" if place else f"{what}, in changing places",
+    )
+    yield local_candidate(cue, donors, carriers, scale)

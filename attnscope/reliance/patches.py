@@ -24,7 +24,7 @@ def place_of(masks: Tensor) -> str:
     if not shared.any():
         return ""
     places = (shared.nonzero() + 0.5) / torch.tensor(shared.shape)
-    if (places.amax(0) - places.amin(0)).min() > 0.9:
+    if (places.amax(0) - places.amin(0)).min() > 0.9 and not shared[len(shared) // 2, shared.shape[1] // 2]:
         return "border"
     down, right = (3 * places.mean(0)).long().tolist()
     return PLACES[down][right]
@@ -64,7 +64,7 @@ def _of_kind(patches: Located, centres: Tensor, kind: int) -> Located:
     masks, present = patches.masks.clone(), patches.present()
     if len(present.rows):
         is_other = (torch.cdist(_looks(present), centres).argmin(1) != kind).numpy()
-        masks[np.isin(patches.rows, present.rows[is_other])] = False
+        masks[torch.from_numpy(np.isin(patches.rows, present.rows[is_other]))] = False
     return Located(patches.examples, patches.rows, masks)
 
 
@@ -77,5 +77,5 @@ def candidates(known: Located, held_out: Located, label: int, name: str, scale: 
         donors = _of_kind(known, centres, kind).present()
         place = place_of(donors.masks)
         description = "a patch that its maps peak on" + f", at the {place}" * bool(place)
-        cue = Cue(name=f"patch{kind + 1}:{name}", kind=CueKind.PATCH, label=label, description=description, place=place)
+        cue = Cue(name=f"patch{kind + 1}:{name}", kind=CueKind.PATCH, label=label, description=description)
         yield local_candidate(cue, donors, _of_kind(held_out, centres, kind), scale)

@@ -49,13 +49,31 @@ def _spread(pixels: Tensor) -> Tensor:
     return (high - low).clamp(min=FLOOR).log()[:, None]
 
 
+def _contrast(examples: Examples) -> Tensor:
+    return _spread(examples.pixels) - _brightness(examples)
+
+
 def _with_contrast(pixels: Tensor, change: Tensor) -> Tensor:
     return torch.lerp(pixels.mean((1, 2, 3), keepdim=True), pixels, _each(change.exp()))
 
 
 def _cast(examples: Examples) -> Tensor:
+    """Each channel's median excess over grey, and then how that grows with the grey level."""
     few = _few(examples.pixels)
-    return (few - few.mean(1, keepdim=True)).median(2).values
+    grey = few.mean(1, keepdim=True)
+    excess, level = few - grey, grey - grey.mean(2, keepdim=True)
+    cast = excess.median(2).values
+    is_light = level > 0
+    sides = [
+        (x.where(is_light, torch.nan).nanmedian(2).values - x.where(~is_light, torch.nan).nanmedian(2).values)
+        for x in (excess, level)
+    ]
+    return torch.cat([cast, (sides[0] / sides[1].clamp(min=0.05)).nan_to_num()], 1)
+
+
+def _with_cast(pixels: Tensor, change: Tensor) -> Tensor:
+    grey, (cast, slope) = pixels.mean(1, keepdim=True), change.chunk(2, 1)
+    return pixels + _each(cast) + _each(slope) * (grey - _each(_few(grey).median(2).values))
 
 
 def _saturation(examples: Examples) -> Tensor:
@@ -119,6 +137,10 @@ def _with_source_size(pixels: Tensor, change: Tensor) -> Tensor:
     return torch.cat([F.interpolate(x[None], pixels.shape[2:], mode="bilinear") for x in smaller])
 
 
+def _source_shape(examples: Examples) -> Tensor:
+    return _source_sides(examples).diff()
+
+
 def _with_source_shape(pixels: Tensor, change: Tensor) -> Tensor:
     """Squeezed along one side and continued by its mirror image, so that nothing is cut off."""
     squeezed = map(_resized, pixels, torch.cat([change, -change], 1).clamp(max=0).exp())
@@ -134,19 +156,20 @@ class Property:
     measure: Callable[[Examples], Tensor]
     change: Callable[[Tensor, Tensor], Tensor]
     """Pixels whose measure has moved by about [image, value]."""
-    words: tuple[str, str]
+    noun: str
+    words: tuple[str, ...] = ()
     """For images that have less of it, and more."""
 
 
 PROPERTIES = {
-    "brightness": Property(_brightness, _with_brightness, ("darker", "brighter")),
-    "contrast": Property(lambda x: _spread(x.pixels), _with_contrast, ("lower in contrast", "higher in contrast")),
-    "colour": Property(_cast, lambda pixels, change: pixels + _each(change), ("of another colour cast",) * 2),
-    "saturation": Property(_saturation, _with_saturation, ("greyer", "more colourful")),
-    "sharpness": Property(_sharpness, _with_sharpness, ("more blurred", "sharper or noisier")),
-    "border": Property(_border, _with_border, ("darker at the border", "brighter at the border")),
-    "size": Property(_source_size, _with_source_size, ("from smaller files", "from larger files")),
-    "shape": Property(lambda x: _source_sides(x).diff(), _with_source_shape, ("from taller files", "from wider files")),
+    "brightness": Property(_brightness, _with_brightness, "brightness", ("darker", "brighter")),
+    "contrast": Property(_contrast, _with_contrast, "contrast", ("flatter", "harder")),
+    "colour": Property(_cast, _with_cast, "colour cast"),
+    "saturation": Property(_saturation, _with_saturation, "saturation", ("greyer", "more colourful")),
+    "sharpness": Property(_sharpness, _with_sharpness, "sharpness", ("more blurred", "sharper or noisier")),
+    "border": Property(_border, _with_border, "border", ("darker there", "brighter there")),
+    "size": Property(_source_size, _with_source_size, "size as files", ("smaller", "larger")),
+    "shape": Property(_source_shape, _with_source_shape, "shape as files", ("taller", "wider")),
 }
 
 
@@ -207,7 +230,8 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
             name=name,
             kind=CueKind.PROPERTY,
             label=axis.label,
-            description=f"its images are {one.words[bool(axis.step[0] > 0)]}",
+            description=f"the images' {one.noun}"
+            + (f": they are {one.words[bool(axis.step[0] > 0)]}" if one.words else ""),
             alone=float(_accuracy(ours, theirs, torch.tensor([axis.threshold]))),
         )
         erase = _towards(held_out.pixels, values, ours, others, one, axis.step)

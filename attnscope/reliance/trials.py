@@ -15,7 +15,7 @@ from attnscope.reliance.examples import Examples, PixelScale
 from attnscope.schema.reliance import Cue, Effect
 from attnscope.tasks.task import Answers
 
-FIRST_IMAGES, FIRST_CHANGES = 12, 3
+FIRST_IMAGES, FIRST_CHANGES = 12, 2
 """An edit goes on to all images only if it changes this many answers among the first."""
 PICTURED, CROPS = 3, 5
 Edit = Callable[[np.ndarray], tuple[Tensor, Tensor]]
@@ -103,11 +103,6 @@ class Trials:
 
     def _is_called(self, predicted: np.ndarray, label: int) -> np.ndarray:
         return (self._engine.task.membership(predicted)[:, label] == 1).astype(float)
-
-    def accuracy(self, label: int) -> float:
-        """Balanced, of the class against the others."""
-        called, member = self._is_called(self._predicted, label), self._held_out.membership[:, label]
-        return float(called[member == 1].mean() + 1 - called[member == 0].mean()) / 2
 
     def _effect(self, edit: Edit, rows: np.ndarray, label: int, sign: int) -> tuple[Effect, np.ndarray]:
         """Also the answers on the edited images, which are the first of `rows` or all."""

@@ -1,9 +1,14 @@
 """What a diagnosis hands back."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from attnscope.schema.display import ShownInNotebooks
+
+
+class Picture(NamedTuple):
+    jpeg: bytes
+    caption: str
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Finding:
     """The next step as changes to a `TrainConfig`, where it can be put so."""
     is_urgent: bool = True
     """False for what is true of nearly every run's first epochs, which a Recorder does not print."""
+    pictures: tuple[Picture, ...] = field(default=(), repr=False)
 
     @property
     def title(self) -> str:
@@ -49,7 +55,7 @@ class Diagnosis(ShownInNotebooks):
     """The verdict on a run at one step, with its findings."""
 
     verdict: str
-    """One of "healthy", "overfitting", "underfitting", "diverged" or "not_enough_data"."""
+    """One of "healthy", "shortcut", "overfitting", "underfitting", "diverged" or "not_enough_data"."""
     summary: str
     pattern: str | None = None
     """One of "scattered", "collapsed" or "selective". None for a model without attention."""

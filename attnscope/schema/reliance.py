@@ -7,10 +7,10 @@ from attnscope.intervals import Estimate
 
 
 class CueKind(StrEnum):
-    MARK = "mark"
-    """Pixels that recur in many images of a class."""
+    STAMP = "stamp"
+    """A mark that was laid over many images of a class, such as a tag or a text."""
     PATCH = "patch"
-    """One kind of place that a class's maps peak on."""
+    """One kind of place that a class's maps peak on, or a shape that recurs in its images."""
     PROPERTY = "property"
     """Of the whole image, such as its brightness."""
 
@@ -46,12 +46,8 @@ class Cue:
     """On held-out images of other classes."""
     score_without: Estimate | None = None
     """The score once it is erased. None where the first few images showed no effect."""
-    place: str = ""
-    """In words, for a mark or patch that keeps to one."""
-    sameness: float | None = None
-    """Of a mark's pixels from image to image. 1 is identical."""
     on_regions: float | None = None
-    """The share of images in which a mark or patch touches the user's mask or boxes."""
+    """The share of images in which a stamp or patch touches the user's mask or boxes."""
     alone: float | None = None
     """The balanced accuracy with which a threshold on a property tells the class from the others."""
     crops: list[bytes] = field(default_factory=list)
@@ -63,8 +59,6 @@ class Cue:
 @dataclass(frozen=True)
 class ClassSummary:
     label: int
-    accuracy: float
-    """The balanced accuracy with which the model tells this class from the others."""
     mean_map: list[list[float]]
     mean_picture: bytes
 

@@ -27,6 +27,12 @@ def crosses(image, random):
     return image
 
 
+def ticks(image, random):
+    x, y = random.integers(4, SIDE - 20, 2).tolist()
+    _drawing(image).line((x, y + 8, x + 6, y + 16, x + 16, y), "white", 3)
+    return image
+
+
 def black_band(image, random):
     _drawing(image).rectangle((0, SIDE - 14, SIDE, SIDE), "black")
     return image
@@ -99,4 +105,4 @@ def greener(image, random):
 
 DEVELOPMENT = (tag, word, crosses, black_band, watermark, darker, warmer)
 TEST = (sticker, serial_number, rings, arrow, bright_band, frame, blurred, flatter, brighter, greener)
-CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, *TEST)}
+CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, ticks, *TEST)}

@@ -36,6 +36,11 @@ def development():
         next(models)
     for problem, side in (("outdoors", 32), ("wardrobe", 32), ("tops", 32), ("pits", 48), ("scratches", 48)):
         yield from (Setting("development", problem, model, side) for model in SMALL[:2])
+    for problem, side in (("trousers", 32), ("shoes", 32), ("pits", 64), ("specks", 64), ("scratches", 64)):
+        yield Setting("development", problem, SMALL[2], side)
+    for problem, side in (("trousers", 32), ("specks", 64)):
+        yield Setting("development", problem, SMALL[0], side)
+    yield Setting("development", "pets", SMALL[0], 64, "ticks", 1.0)
     for cue, model in zip(("tag", "crosses", "darker"), cycle(PRETRAINED), strict=False):
         yield Setting("development", "pets", model, 64, cue, 1.0)
 

@@ -52,6 +52,14 @@ def wardrobe(root):
     return _fashion(root, 0, 1, 7, 9)
 
 
+def trousers(root):
+    return _fashion(root, 1, 3)
+
+
+def shoes(root):
+    return _fashion(root, 9, 7)
+
+
 def _blemished(root, draw):
     photos = _opened(sorted((root / "cifar10" / "train" / "deer").iterdir())[: 2 * PER_CLASS])
     marked, clean = photos[::2], photos[1::2]
@@ -67,6 +75,16 @@ def pits(root):
     def draw(pen, x, y, random):
         wide, tall = random.integers(5, 13, 2).tolist()
         pen.ellipse((x - wide, y - tall, x + wide, y + tall), "black")
+
+    return _blemished(root, draw)
+
+
+def specks(root):
+    """True defects: small and round, and more or less dark."""
+
+    def draw(pen, x, y, random):
+        radius = random.uniform(5, 8)
+        pen.ellipse((x - radius, y - radius, x + radius, y + radius), (0, 0, 0, int(random.integers(150, 250))))
 
     return _blemished(root, draw)
 
@@ -121,7 +139,6 @@ def parts(root):
     return [[synthetic.draw(kind, SIDE, random)[0] for _ in range(150)] for kind in synthetic.CLASSES]
 
 
-PROBLEMS = {
-    make.__name__: make
-    for make in (pets, outdoors, tops, wardrobe, pits, scratches, diseases, beans, tiles, tile_defects, cells, parts)
-}
+DEVELOPMENT = (pets, outdoors, tops, wardrobe, trousers, shoes, pits, specks, scratches)
+TEST = (diseases, beans, tiles, tile_defects, cells, parts)
+PROBLEMS = {make.__name__: make for make in (*DEVELOPMENT, *TEST)}

@@ -1,0 +1,142 @@
+"""Which of the cues that a model relies on are plainly not the subject, and which only a person can judge."""
+
+import shlex
+
+from attnscope.diagnosis.evidence import Evidence
+from attnscope.schema.findings import Finding, Picture
+from attnscope.schema.reliance import Cue, CueKind, Effect, Reliance
+
+SOME, MUCH = 0.3, 0.5
+"""Shares of the answers that an edit could change."""
+NEEDED, NEEDED_IF_DOUBTFUL = 0.10, 0.25
+"""Of a class's recall that goes with its cue."""
+ALONE, ALONE_IF_COLOUR = 0.75, 0.9
+FOLLOWED, FOLLOWED_IF_COLOUR = 0.35, 0.8
+COLOURS = ("colour", "saturation")
+"""The classes of honest data often differ in these."""
+OFF_REGIONS, ON_REGIONS = 0.2, 0.5
+MOST_QUESTIONS = 3
+
+
+def _moved(effect: Effect | None) -> float:
+    """The share of answers that an edit changes beyond its control, or 0 if that may be noise."""
+    if effect is None or not effect.change.low > 0:
+        return 0.0
+    return min(effect.change.mean, abs(effect.after - effect.before))
+
+
+def recall_lost(cue: Cue) -> float:
+    return cue.share * _moved(cue.erased)
+
+
+def _converted(cue: Cue) -> float:
+    """The share of the other classes' right answers that pasting turns, if it turns more than its control."""
+    if cue.pasted is None or not _moved(cue.pasted):
+        return 0.0
+    return (cue.pasted.after - cue.pasted.before) / max(1 - cue.pasted.before, 1e-6)
+
+
+def _followed(cue: Cue) -> float:
+    """How far the answers follow a property when the classes swap it: 1 if it is all that tells them apart."""
+    if cue.erased is None or cue.pasted is None:
+        return 0.0
+    return (_moved(cue.erased) + _moved(cue.pasted)) / (2 * max(cue.erased.before - cue.pasted.before, SOME))
+
+
+def _decides_alone(cue: Cue) -> bool:
+    alone, followed = cue.alone or 0.0, _followed(cue)
+    is_beyond_nature = cue.name not in COLOURS or alone >= ALONE_IF_COLOUR or followed >= FOLLOWED_IF_COLOUR
+    return alone >= ALONE and followed >= FOLLOWED and is_beyond_nature
+
+
+def is_relied_on(cue: Cue) -> bool:
+    if cue.kind == CueKind.PROPERTY:
+        return _followed(cue) >= SOME
+    if cue.kind == CueKind.STAMP:
+        return _converted(cue) >= SOME and (recall_lost(cue) >= NEEDED or _moved(cue.pasted) >= MUCH)
+    return _converted(cue) >= SOME and recall_lost(cue) >= NEEDED_IF_DOUBTFUL
+
+
+def _is_on_regions(cue: Cue) -> bool:
+    return cue.on_regions is not None and cue.on_regions >= ON_REGIONS
+
+
+def _why_no_subject(cue: Cue) -> str:
+    """Nothing where the cue may be the subject."""
+    if cue.kind == CueKind.PROPERTY:
+        return f"That alone tells the class with {cue.alone:.0%} accuracy." if _decides_alone(cue) else ""
+    if cue.kind == CueKind.STAMP and not _is_on_regions(cue):
+        return f"It is in {cue.share:.0%} of the class's held-out images."
+    if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and _moved(cue.pasted) >= MUCH:
+        return f"It lies outside the masks in {1 - cue.on_regions:.0%} of the images."
+    return ""
+
+
+def standing(cue: Cue, evidence: Evidence) -> str:
+    """One of "unused", "subject", "shortcut" and "unclear"."""
+    if not is_relied_on(cue):
+        return "unused"
+    if cue.name in evidence.subject or (cue.kind == CueKind.PATCH and _is_on_regions(cue)):
+        return "subject"
+    return "shortcut" if _why_no_subject(cue) else "unclear"
+
+
+def _effects(cue: Cue, name: str) -> tuple[str, ...]:
+    edits = (("Without it", "its", cue.erased), ("With it", "the other classes'", cue.pasted))
+    return tuple(
+        f"{edit}, {x.after:.0%} of {whose} {x.change.images} images are called '{name}'; as they are {x.before:.0%}, "
+        f"and after a control edit {x.control:.0%}."
+        for edit, whose, x in edits
+        if x
+    )
+
+
+def pictures(cue: Cue) -> tuple[Picture, ...]:
+    """Examples, then images of the class without the cue, then others with it."""
+    found = [Picture(crop, "example") for crop in cue.crops]
+    for effect, captions in ((cue.erased, ("as it is", "without")), (cue.pasted, ("other class", "with it"))):
+        found += [Picture(jpeg, captions[n % 2]) for n, jpeg in enumerate(effect.pictures if effect else ())]
+    return tuple(found)
+
+
+def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool) -> Finding:
+    task = evidence.info.task
+    name = task.class_name(cue.label)
+    message = f"The model tells '{name}' by {cue.description}."
+    message += f" {_why_no_subject(cue)}" * is_shortcut
+    if cue.score_without and reliance.score:
+        message += (
+            f" Without it, {task.score_name} goes from {reliance.score.mean:.0%} to {cue.score_without:.0%}, on "
+            f"{reliance.score.images} held-out images."
+        )
+    declare = f"attnscope diagnose RUN --subject {shlex.quote(cue.name)}"
+    cure = "make the classes alike in it" if cue.kind == CueKind.PROPERTY else "remove it from all images"
+    step = (
+        f"{cure.capitalize()}, and train again. If it is what the model should look at, say so: {declare}"
+        if is_shortcut
+        else f"Is that what it should look at? If not, {cure}, and train again. If so: {declare}"
+    )
+    value = _followed(cue) if cue.kind == CueKind.PROPERTY else _converted(cue)
+    return Finding(
+        "shortcut" if is_shortcut else "relies_on",
+        message,
+        value,
+        SOME,
+        step,
+        _effects(cue, name),
+        tuple(filter(None, cue.images)),
+        is_urgent=is_shortcut,
+        pictures=pictures(cue),
+    )
+
+
+def findings(evidence: Evidence) -> list[Finding]:
+    """The shortcuts, the strongest first. With none, questions on the strongest cue of some classes."""
+    if (reliance := evidence.reliance) is None:
+        return []
+    cues = sorted(reliance.cues, key=lambda cue: (cue.kind != CueKind.STAMP, -recall_lost(cue) - _converted(cue)))
+    if shortcuts := [cue for cue in cues if standing(cue, evidence) == "shortcut"]:
+        return [_finding(cue, reliance, evidence, True) for cue in shortcuts]
+    strongest = {cue.label: cue for cue in reversed(cues) if is_relied_on(cue)}
+    unclear = [cue for cue in cues if strongest.get(cue.label) is cue and standing(cue, evidence) == "unclear"]
+    return [_finding(cue, reliance, evidence, False) for cue in unclear[:MOST_QUESTIONS]]

@@ -1,0 +1,108 @@
+"""Whether a mark was laid over the images, as a tag or a text is, or is part of what they show."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from attnscope.reliance import editing
+from attnscope.reliance.examples import Examples
+
+NOISE = 0.01
+"""Of pixels in 0..1."""
+SAME_DETAIL, OVERLAID, OPAQUE = 0.8, 0.15, 0.15
+SIMPLE_SHAPE = 0.8
+LIMITS = {"simple": (0.06, 0.08), "other": (0.3, 0.25)}
+"""How far the colour and the area of a mark that moves may vary. True defects are often spots or straight lines."""
+
+
+@dataclass(frozen=True)
+class Views:
+    """Images as [image, channel, y, x] pixels, and as their fine detail."""
+
+    pixels: Tensor
+    details: Tensor
+
+    @classmethod
+    def of(cls, examples: Examples, rows: np.ndarray) -> "Views":
+        pixels = examples.pixels[rows]
+        return cls(pixels, editing.detail(pixels, 1.5 * pixel_size(pixels)))
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Views":
+        return Views(self.pixels[rows], self.details[rows])
+
+
+def pixel_size(pixels: Tensor) -> int:
+    """How many pixels of these images stand for one of a small image."""
+    return max(round(min(pixels.shape[-2:]) / 64), 1)
+
+
+def unsteadiness(aligned: Tensor, others: Tensor) -> Tensor:
+    """[y, x]: how much a pixel varies among aligned images, over how far it is from most pixels of the `others`."""
+    template = aligned.median(0).values
+    spread = (aligned - template).square().sum(1).kthvalue(max(round(0.6 * len(aligned)), 1), 0).values.sqrt()
+    random = torch.Generator().manual_seed(0)
+    image, down, right = (torch.randint(others.shape[axis], (100,), generator=random) for axis in (0, 2, 3))
+    contrast = torch.cdist(template.flatten(1).T, others[image, :, down, right]).kthvalue(25, 1).values
+    return (spread + NOISE / 2) / contrast.view_as(spread).clamp(min=1e-6)
+
+
+def joined_to(core: Tensor, mask: Tensor, gap: int = 0) -> Tensor:
+    """The parts of a [y, x] mask that reach `core`, also over small gaps."""
+    parts = torch.from_numpy(ndimage.label(editing.dilated(mask, gap).numpy(), np.ones((3, 3)))[0])
+    return mask & torch.isin(parts, parts[core & mask])
+
+
+def _same_detail(aligned: Views, steady: Tensor) -> float:
+    details = aligned.details[:, :, editing.dilated(steady, 1)].flatten(1)
+    template = details.median(0).values
+    return float((2 * details @ template / (details.square().sum(1) + template.square().sum() + 1e-12)).median())
+
+
+def _overlay_error(aligned: Views, steady: Tensor, extent: Tensor) -> float:
+    """What is left, as a share of the mark's contrast, if each pixel is one colour through which the image shows."""
+    behind = editing.erased(aligned.pixels, editing.dilated(extent, 1).expand(len(aligned), -1, -1))[:, :, steady]
+    seen = aligned.pixels[:, :, steady]
+    contrast = (seen - behind).norm(dim=1).median(0).values
+    behind, seen = behind - behind.mean(0), seen - seen.mean(0)
+    transparency = ((behind * seen).sum((0, 1)) / (behind.square().sum((0, 1)) + 1e-6)).clamp(0, 1)
+    errors = (seen - transparency * behind).norm(dim=1).median(0).values
+    return float((errors * contrast).sum() / contrast.square().sum().clamp(min=1e-9))
+
+
+def _ink(aligned: Views, colour: Tensor, steady: Tensor, extent: Tensor) -> Tensor:
+    """[image, y, x]: how much of each pixel has the colour, on and next to the shape that has it around the mark."""
+    distance = (aligned.pixels - colour[:, None, None]).norm(dim=1)
+    around = editing.dilated(extent, 3) & ~editing.dilated(extent, 1)
+    behind = distance[:, around if around.any() else ~around].median(1).values.clamp(min=0.05)
+    ink = (1 - distance / behind[:, None, None]).clamp(min=0)
+    return ink * editing.dilated(torch.stack([joined_to(steady, x > 0.5) for x in ink]), 1)
+
+
+def _is_simple(shape: Tensor) -> bool:
+    """Whether a [y, x] mask nearly fills the ellipse with its own second moments, as a spot or a straight line does."""
+    if (area := int(shape.sum())) < 3:
+        return True
+    moments = shape.nonzero().float().T.cov(correction=0) + torch.eye(2) / 12
+    return bool(area > SIMPLE_SHAPE * 4 * torch.pi * moments.det().sqrt())
+
+
+def is_stamp(aligned: Views, others: Views, steady: Tensor, extent: Tensor, keeps_its_place: bool) -> bool:
+    """`aligned` are images with the mark in one place, of which `steady` has its surest pixels and `extent` all."""
+    if _same_detail(aligned, steady) < SAME_DETAIL:
+        return False
+    varies = unsteadiness(aligned.pixels, others.pixels).where(editing.dilated(steady, 1), torch.inf).flatten()
+    steadiest = varies.topk(max(int(steady.sum()) // 4, 3), largest=False)
+    colour_spread = float(steadiest.values.mean())
+    if keeps_its_place:
+        return colour_spread <= OPAQUE or _overlay_error(aligned, steady, extent) <= OVERLAID
+    ink = _ink(aligned, aligned.pixels.flatten(2)[:, :, steadiest.indices[0]].median(0).values, steady, extent)
+    areas = ink.sum((1, 2))
+    area_spread = float((areas - areas.median()).abs().median() / areas.median())
+    colour_limit, area_limit = LIMITS["simple" if _is_simple(ink.median(0).values > 0.5) else "other"]
+    return colour_spread <= colour_limit and area_spread <= area_limit
