@@ -14,8 +14,10 @@ from attnscope.diagnosis import evaluation, verdict, whole_evidence
 from attnscope.diagnosis.evaluation import Evaluation
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.diagnosis.overfitting import SMALL_GAP
-from attnscope.errors import InputError, some
+from attnscope.errors import DamagedFile, InputError, some
 from attnscope.intervals import paired_p_value
+from attnscope.metrics import region_matching
+from attnscope.metrics.regions import RegionScores, corrected
 from attnscope.schema.findings import Diagnosis
 from attnscope.schema.manifest import HELD_OUT
 from attnscope.schema.predictions import Predictions
@@ -42,6 +44,10 @@ ROWS = {
     "map": ("Map", "{}"),
     "view_stability": ("Stability across views", "{:.2f}"),
     "neighbour_stability": ("Stability across neighbours", "{:.2f}"),
+    "region_map": ("Map scored against the regions", "{}"),
+    "region_images": ("Images with a region, in common", "{:,.0f}"),
+    "region_share": ("Share on the region, above chance", "{:z.2f}"),
+    "region_peak": ("Peak on the region, above chance", "{:z.2f}"),
     "parameters": ("Parameters", "{:,.0f}"),
     "checkpoint_mb": ("Checkpoint", "{:.1f} MB"),
     "seconds": ("Training time", "{:,.0f} s"),
@@ -68,7 +74,7 @@ class Comparison:
                 return "–"
             text = ROWS[key][1].format(value.replace("_", " ") if key == "verdict" else value)
             low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
-            return text if pd.isna(low) else f"{text} ({low:.1%} to {high:.1%})"
+            return text if pd.isna(low) else f"{text} ({ROWS[key][1].format(low)} to {ROWS[key][1].format(high)})"
 
         shown = [key for key in ROWS if key in self.table and self.table[key].notna().any()]
         columns = {name: [cell(row, key) for key in shown] for name, row in self.table.to_dict("index").items()}
@@ -112,6 +118,18 @@ class _Entrant:
         ):
             row |= dict(zip((name, f"{name}_low", f"{name}_high"), estimate or (), strict=False))
         return row | {"average_precision": best.average_precision, "error": best.error and best.error.mean}
+
+    def scored_on_regions(self) -> region_matching.ScoredRun | None:
+        """At the best step."""
+        capture = self.evidence.main
+        if self.best and self.best.step in self.run.whole_steps():
+            capture = self.run.load(self.best.step, self.evidence.split)
+        if (scores := RegionScores.of(capture)) is None:
+            return None
+        regions = {}
+        with self.run.noting_damage():
+            regions = {sample.id: sample.region for sample in self.run.manifest()} if self.run.info.identity else {}
+        return region_matching.ScoredRun(self.name, capture, scores, regions)
 
     def row(self) -> dict[str, Any]:
         info, method, ending = self.evidence.info, self.evidence.main.primary_method, self.run.ending or Ending()
@@ -202,12 +220,45 @@ def _remark(first: _Entrant, second: _Entrant) -> str:
     return remark + _no_cure(first, second, ahead if p < 0.05 else None)
 
 
+def _region_row(scores: RegionScores) -> dict[str, Any]:
+    row: dict[str, Any] = {"region_map": scores.method, "region_images": len(scores.areas)}
+    for name, estimate in (("region_share", scores.share()), ("region_peak", scores.peak())):
+        row |= {name: estimate.mean, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    return row
+
+
+def _region_remark(scores: dict[str, RegionScores], names: tuple[str, str]) -> str:
+    ahead, behind = sorted(names, key=lambda name: -scores[name].share().mean)
+    leads = np.subtract(*(corrected(scores[name].shares, scores[name].areas) for name in (ahead, behind)))
+    p, methods = paired_p_value(leads), (scores[ahead].method, scores[behind].method)
+    judgement = "more than noise" if p < 0.05 else "within noise"
+    return (
+        f"On the regions, the {methods[0]} map of {ahead} leads the {methods[1]} map of {behind} in share, by "
+        f"{leads.mean():z.2f}: {judgement} (on {len(leads):,} images, p = {p:.2g})."
+        + (" Part of that may be due to the kind of map." if methods[0] != methods[1] else "")
+    )
+
+
+def _on_regions(entrants: list[_Entrant]) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """More of the table by run, for the runs that compare, and remarks."""
+    scored = [found for entrant in entrants if (found := entrant.scored_on_regions())]
+    if len(scored) == 1:
+        return {}, [f"Only {scored[0].name} has regions, so the runs are not compared on them."]
+    try:
+        scores, reasons = region_matching.side_by_side(scored)
+    except DamagedFile as problem:
+        return {}, [f"The runs are not compared on the regions: {problem}"]
+    remarks = [_region_remark(scores, names) for names in combinations(scores, 2)]
+    return {name: _region_row(found) for name, found in scores.items()}, remarks + reasons
+
+
 @random_state.preserved()
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
     """Put two or more `runs`, or their folders, side by side, each at its best step.
 
     Two are ranked only if they have one task, and on the images that were held out for both. Noise means that of the
-    images, not of the training seed.
+    images, not of the training seed. Scores against regions are shown for the runs that have a class map and the same
+    regions, on the images that all of those scored.
     """
     opened = [open_run(run) for run in runs]
     if len({run.path.resolve() for run in opened}) < max(len(opened), 2):
@@ -217,5 +268,7 @@ def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
         names = [str(run.path) for run in opened]
     entrants = list(map(_Entrant.of, names, opened))
     remarks = [_remark(first, second) for first, second in combinations(entrants, 2)]
+    on_regions, region_remarks = _on_regions(entrants)
+    remarks += region_remarks
     remarks += [f"{x.name} has damaged files, and is shown without them." for x in entrants if x.run.damaged]
-    return Comparison(pd.DataFrame([entrant.row() for entrant in entrants], index=names), remarks)
+    return Comparison(pd.DataFrame([x.row() | on_regions.get(x.name, {}) for x in entrants], index=names), remarks)

@@ -26,7 +26,7 @@ def capture(
     arch: Annotated[str | None, Option(help="A timm name, torchvision/NAME or package.module:factory.")] = None,
     method: Annotated[list[str] | None, Option(help="One more map: gradcam, chefer, legrad, hirescam...")] = None,
     target: Annotated[str | None, Option(help="The class to explain, or 'label'. By default the predicted.")] = None,
-    masks: Annotated[Path | None, Option(help="A folder of masks, named like the images.")] = None,
+    masks: options.Masks = None,
     full_attention: Annotated[bool, Option("--full-attention", help="Keep every attention matrix.")] = False,
     faithfulness: Annotated[bool, Option("--faithfulness", help="Rank the maps by deletion and insertion.")] = False,
     weights: Annotated[str | None, Option(help="Which weights of a checkpoint, such as model_ema.")] = None,

@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 Task = Annotated[str | None, Option(help="multiclass, binary, multilabel or regression. By default the labels tell.")]
+Masks = Annotated[Path | None, Option(help="Masks named like the images, or Pascal VOC, COCO or YOLO annotations.")]
 Splits = Annotated[str | None, Option(help="Which folders or values are which split: train=A,val=B; val; or none.")]
 FileColumn = Annotated[str | None, Option(help="A CSV list's column of paths, by name or by number from 1.")]
 LabelColumn = Annotated[str | None, Option(help="Its column of labels, or several with commas between them.")]

@@ -30,7 +30,7 @@ def train(
     dropout: Annotated[float | None, Option(help=RECIPE)] = None,
     drop_path: Annotated[float | None, Option(help=RECIPE)] = None,
     attention_dropout: Annotated[float | None, Option(help=RECIPE)] = None,
-    masks: Annotated[Path | None, Option(help="A folder of masks, named like the images.")] = None,
+    masks: options.Masks = None,
     task: options.Task = None,
     balance: Annotated[bool, Option(help="Draw rare classes as often as common ones.")] = True,
     splits: options.Splits = None,

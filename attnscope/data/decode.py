@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageChops, ImageOps
 
+from attnscope.data import shapes
 from attnscope.errors import InputError, first_line
 from attnscope.schema.manifest import Region
 from attnscope.schema.preprocess import Preprocess
@@ -19,6 +20,17 @@ FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000
 MAX_PIXELS = 160_000_000
 HOT_PIXELS = 1e-4
 """This share of a file's pixels, and at least four, may be stuck at any value without moving the levels."""
+SHAPE_TOLERANCE = 0.03
+TURNS = {
+    2: (Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_LEFT_RIGHT),
+    3: (Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_180),
+    4: (Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.FLIP_TOP_BOTTOM),
+    5: (Image.Transpose.TRANSPOSE, Image.Transpose.TRANSPOSE),
+    6: (Image.Transpose.ROTATE_270, Image.Transpose.ROTATE_90),
+    7: (Image.Transpose.TRANSVERSE, Image.Transpose.TRANSVERSE),
+    8: (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270),
+}
+"""By EXIF orientation: from the stored pixels to the upright image, and back."""
 
 # Our own limit is checked before any pixel is decoded.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -143,14 +155,46 @@ def _read_mask(path: Path, size: tuple[int, int], upright: bool) -> Image.Image:
     except Exception as error:
         raise InputError(f"its mask {path} cannot be read: {first_line(error)}") from error
     mask = Image.fromarray((values > (0 if is_index else values.max() / 2)).astype(np.uint8) * 255)
-    if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.03:
+    if _misfit(mask.size, size) > SHAPE_TOLERANCE:
         raise InputError(f"its mask {path} is {mask.width}×{mask.height}, another shape than {size[0]}×{size[1]}")
     return mask.resize(size, Image.Resampling.NEAREST)
 
 
-def read_region(region: Region, size: tuple[int, int], preprocess: Preprocess) -> Image.Image:
+def _orientation(path: str) -> int:
+    if not path:
+        return 1
+    with _open(Path(path)) as image:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _misfit(size: tuple[int, int], other: tuple[int, int]) -> float:
+    """How far two sizes are from having one shape."""
+    return abs(size[0] * other[1] / (size[1] * other[0]) - 1)
+
+
+def _draw_shapes(region: Region, size: tuple[int, int], orientation: int, upright: bool) -> Image.Image:
+    """Shapes are of the upright image, unless the size that they state is that of the pixels as they are stored."""
+    turn, turn_back = TURNS.get(orientation, (None, None))
+    is_sideways = turn is not None and orientation >= 5
+    shown = size[::-1] if is_sideways and not upright else size
+    stated = region.size or shown
+    is_crosswise = _misfit(stated, shown[::-1]) < SHAPE_TOLERANCE and _misfit(stated, shown) > _misfit(
+        stated, shown[::-1]
+    )
+    if is_crosswise and is_sideways:
+        drawn = shapes.draw(region, shown[::-1])
+        return drawn.transpose(turn) if upright and turn is not None else drawn
+    if is_crosswise and _misfit(stated, shown) > SHAPE_TOLERANCE:
+        raise InputError(
+            f"it is {shown[0]}×{shown[1]} and was annotated at {stated[0]}×{stated[1]}, so one of them has been rotated"
+        )
+    drawn = shapes.draw(region, shown)
+    return drawn if upright or turn_back is None else drawn.transpose(turn_back)
+
+
+def read_region(region: Region, size: tuple[int, int], preprocess: Preprocess, image_path: str = "") -> Image.Image:
     """A region of an image of `size`, cut as the image is. Grey levels are the share of a pixel that is marked."""
     mask = _read_mask(Path(region.mask), size, preprocess.upright) if region.mask else Image.new("L", size)
-    for left, top, right, bottom in region.boxes:
-        mask.paste(255, (round(left), round(top), round(right), round(bottom)))
+    if region.boxes or region.polygons or region.run_lengths:
+        mask = ImageChops.lighter(mask, _draw_shapes(region, size, _orientation(image_path), preprocess.upright))
     return preprocess.fit(mask, Image.Resampling.BOX)

@@ -42,8 +42,8 @@ def of_pixels(image: Image.Image | np.ndarray) -> str:
 
 
 def of_regions(manifest: Manifest) -> str:
-    """One digest for all the masks and boxes."""
-    regions = [x.region and (x.region.mask and of_file(x.region.mask), x.region.boxes) for x in manifest]
+    """One digest for all the masks and shapes, wherever their files lie."""
+    regions = [x.region and replace(x.region, mask=x.region.mask and of_file(x.region.mask)) for x in manifest]
     return hashlib.sha256(repr(regions).encode()).hexdigest()[:LENGTH] if any(regions) else ""
 
 

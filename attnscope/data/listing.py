@@ -1,13 +1,13 @@
 """From a path to a manifest. A new input layout is a row in LAYOUTS."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attnscope import random_state
-from attnscope.data import csv_lists, folders
+from attnscope.data import annotations, csv_lists, folders
 from attnscope.data import masks as mask_files
 from attnscope.data.csv_columns import GivenColumns
 from attnscope.data.decode import SUFFIXES
@@ -22,7 +22,8 @@ class Given:
 
     columns: GivenColumns
     splits: GivenSplits | None
-    masks: Path | None
+    masks: Path | annotations.Annotations | None
+    """A folder of mask images, or annotations."""
 
 
 class Layout(NamedTuple):
@@ -34,7 +35,7 @@ def _folder(path: Path, given: Given) -> Manifest:
     if given.columns != GivenColumns():
         raise InputError(f"Columns are named for a CSV list, and {path} is a folder with no labels.csv.")
     files = folders.all_files(path)
-    if given.masks:
+    if isinstance(given.masks, Path):
         inside = given.masks.absolute()
         files = [file for file in files if not file.absolute().is_relative_to(inside)] or files
     images = folders.images_among(files, path)
@@ -72,6 +73,50 @@ LAYOUTS = (
 """The first that fits is taken."""
 
 
+def _regions(masks: str | os.PathLike[str]) -> Path | annotations.Annotations:
+    path = Path(masks).expanduser()
+    return annotations.read(path) or path
+
+
+def _with_regions(manifest: Manifest, regions: Path | annotations.Annotations) -> Manifest:
+    if isinstance(regions, Path):
+        return mask_files.from_folder(manifest, regions)
+    return annotations.attach(manifest, regions)
+
+
+def _listed(path: Path, given: Given) -> Manifest:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if isinstance(given.masks, Path) and path.resolve() == given.masks.resolve():
+        raise InputError(f"{path} is the image folder itself. Masks beside their images are found with no flag.")
+    layout = next((layout for layout in LAYOUTS if layout.fits(path)), None)
+    if layout is None:
+        cause = f" {folders.why_not_an_image(path)}." if path.suffix.lower() in folders.UNREAD_FORMATS else ""
+        raise InputError(f"{path} is not an image, a folder or a CSV list of images.{cause}")
+    manifest = replace(layout.read(path, given), name=path.resolve().stem)
+    if given.splits and given.splits.of_all:
+        manifest = replace(manifest, samples=[replace(sample, split=given.splits.of_all) for sample in manifest])
+    return manifest
+
+
+def sharing_masks(splits: Mapping[str, Any], masks: str | os.PathLike[str] | None) -> Mapping[str, Any]:
+    """A manifest for each split's path, or without `masks` the splits as they are.
+
+    They are paired together, so that one split's annotations are neither missed nor taken by another.
+    """
+    if masks is None:
+        return splits
+    paths = {name: source for name, source in splits.items() if source is not None}
+    if not all(isinstance(source, str | os.PathLike) for source in paths.values()):
+        raise InputError("Masks are matched by file name, so the images must be given as a path.")
+    regions = _regions(masks)
+    parts = {name: _listed(Path(x).expanduser(), Given(GivenColumns(), None, regions)) for name, x in paths.items()}
+    skipped = {file: cause for part in parts.values() for file, cause in part.skipped.items()}
+    whole = _with_regions(Manifest([x for part in parts.values() for x in part], skipped=skipped), regions)
+    paired = iter(whole)
+    return {name: replace(x, samples=[next(paired) for _ in x], skipped=whole.skipped) for name, x in parts.items()}
+
+
 @random_state.preserved()
 def list_images(
     source: str | os.PathLike[str],
@@ -89,7 +134,7 @@ def list_images(
 
     Args:
         source: A file, a folder, class folders, splits of class folders, or a CSV list.
-        masks: A folder of masks, named like the images.
+        masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations: a folder or a file.
         splits: Which folders, or values of the split column, are which split: "train=A,val=B". Or "none", or
             "val" to say that all the images are held out.
         file_column: The list's column of paths.
@@ -97,18 +142,7 @@ def list_images(
         split_column: Its column of splits.
         group_column: Its column of patients, parts or batches, each of which `train` keeps on one side.
     """
-    path, mask_folder = Path(source).expanduser(), None if masks is None else Path(masks).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if mask_folder and path.resolve() == mask_folder.resolve():
-        raise InputError(f"{path} is the image folder itself. Masks beside their images are found with no flag.")
-    layout = next((layout for layout in LAYOUTS if layout.fits(path)), None)
-    if layout is None:
-        cause = f" {folders.why_not_an_image(path)}." if path.suffix.lower() in folders.UNREAD_FORMATS else ""
-        raise InputError(f"{path} is not an image, a folder or a CSV list of images.{cause}")
+    regions = None if masks is None else _regions(masks)
     columns = GivenColumns(file_column, label_column, split_column, group_column)
-    given = Given(columns, GivenSplits.parse(splits), mask_folder)
-    manifest = replace(layout.read(path, given), name=path.resolve().stem)
-    if given.splits and given.splits.of_all:
-        manifest = replace(manifest, samples=[replace(sample, split=given.splits.of_all) for sample in manifest])
-    return mask_files.from_folder(manifest, mask_folder) if mask_folder else manifest
+    manifest = _listed(Path(source).expanduser(), Given(columns, GivenSplits.parse(splits), regions))
+    return _with_regions(manifest, regions) if regions else manifest

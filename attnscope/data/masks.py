@@ -79,9 +79,10 @@ def pair(manifest: Manifest, masks: Iterable[Path], root: Path) -> Manifest:
 
 def from_folder(manifest: Manifest, folder: Path) -> Manifest:
     """With the masks of a folder that the user named."""
-    if not folder.is_dir():
-        raise InputError(f"The mask folder {folder} does not exist.")
-    paired = pair(manifest, folders.images_among(folders.all_files(folder), folder), folder)
+    files = folders.images_among(folders.all_files(folder), folder)
+    paired = pair(manifest, files, folder)
     if not any(sample.region for sample in paired):
         raise InputError(f"No mask in {folder} is named like an image, such as {Path(paired.samples[0].path).name}.")
+    if any(x.region and Path(x.region.mask).resolve() == Path(x.path).resolve() for x in paired):
+        raise InputError(f"{folder} holds the images themselves and no annotations. Give the folder of the masks.")
     return paired

@@ -152,15 +152,15 @@ def border(evidence: Evidence) -> Finding | None:
 
 @check
 def background(evidence: Evidence) -> Finding | None:
-    method, metrics = evidence.main.primary_method, evidence.main.metrics
+    method, metrics = evidence.main.region_method, evidence.main.metrics
     if evidence.is_untrained or f"{method}.mask_share" not in metrics:
         return None
     share, area = (np.asarray(metrics[f"{method}.mask_{name}"]) for name in ("share", "area"))
     inside, chance = mean_interval(share), mean_interval(area)
     if inside.images < 10 or inside.mean >= ON_MASK * chance.mean or chance.mean > 0.5:
         return None
-    message = f"{inside.mean:.1%} of the {method} map is on the masks, which cover {chance.mean:.1%} of the image."
-    step = "Check with --method gradcam and --faithfulness. If they agree, the model uses the background: crop closer."
+    message = f"{inside.mean:.1%} of the {method} map is on the regions, which cover {chance.mean:.1%} of the image."
+    step = "Check the map with --faithfulness. If it beats a random order, the model uses the background: crop closer."
     shown = showing(evidence.main, np.argsort(share / area)[:5])
     return Finding("on_background", message, inside.mean / chance.mean, ON_MASK, step, **shown, is_urgent=False)
 

@@ -75,6 +75,18 @@ class Engine:
     def is_fast(self) -> bool:
         return self._backend is not None
 
+    def add_class_map(self) -> None:
+        """Also make the best class map. Nobody asked for it, so where the model cannot give it there is a note."""
+        name = methods.class_map(self.plan)
+        if name is None or name in self.methods:
+            return
+        try:
+            self._once(torch.zeros(1, *self.shape), None, [name], False)
+        except (ModelError, RuntimeError) as error:
+            self.notes.append(f"No {name} to score against the regions: {first_line(error)}")
+        else:
+            self.methods.append(name)
+
     def bytes_per_image(self) -> int:
         per_head = [
             (layout, len(HEAD_METRICS) + layout.keys.count * (1 + self.full_attention * layout.queries.count))

@@ -4,7 +4,7 @@ import numpy as np
 
 from attnscope.data import pictures, similarity
 from attnscope.intervals import finite_mean
-from attnscope.metrics import maps, stability
+from attnscope.metrics import maps, regions, stability
 from attnscope.schema.capture import HEAD_METRICS, Capture
 from attnscope.schema.image_table import Arrays, under
 from attnscope.tasks import Task
@@ -35,6 +35,9 @@ EXPLANATIONS = {
     "mask_share": "Share of the map on the mask. The rest is on the background.",
     "mask_peak": "How often the map's peak is on the mask.",
     "mask_area": "The mask's share of the image: what a map scores by chance.",
+    "mask_share_above_chance": "Share of the map on the region: 0 is chance, 1 is all of it.",
+    "mask_peak_above_chance": "How often the map's peak is on the region: 0 is chance, 1 is always.",
+    "has_region": "Share of images with a region in what the model sees.",
     "deletion": "Mean probability as the strongest cells are removed first; lower is better.",
     "insertion": "Mean probability as the strongest cells are put back first; higher is better.",
 }
@@ -53,10 +56,12 @@ def title(metric: str) -> str:
 
 def headline(capture: Capture) -> list[str]:
     """The few metrics that a summary shows, of those that have a value."""
-    of_maps = ("concentration", "view_stability", "neighbour_stability", "mask_share", "mask_peak")
+    of_maps = ("concentration", "view_stability", "neighbour_stability")
     names = ["correct", "error", "confidence", "scatter", "collapse", "selectivity", "distance"]
     names += [f"{method}.{name}" for name in of_maps for method in capture.maps]
-    names += [f"{capture.primary_method}.mask_area"]
+    scored = [method for method in capture.maps if method == capture.region_method or method != "rollout"]
+    names += [f"{method}.{name}" for name in ("mask_share", "mask_peak") for method in scored]
+    names += [f"{capture.region_method}.mask_area"]
     names += [f"{method}.empty" for method in capture.maps if np.any(capture.metrics[f"{method}.empty"])]
     return [name for name in names if np.isfinite(capture.metrics.get(name, np.nan)).any()]
 
@@ -72,14 +77,19 @@ def per_image(arrays: Arrays, layers: list[str], task: Task) -> Arrays:
         else:
             table[name] = finite_mean(np.stack([values.mean(1) for values in heads]), 0)
     masks = [pictures.decode(data) if data else None for data in arrays.get("masks", ())]
+    if masks:
+        table["has_region"] = np.array([mask is not None and mask.getbbox() is not None for mask in masks])
     for method, heat in under(arrays, "maps").items():
         table[f"{method}.empty"] = ~(heat.sum((1, 2)) > 0)
         for measure in (maps.spread, maps.concentration, maps.border):
             table[f"{method}.{measure.__name__}"] = measure(heat)
         if masks:
             scores = [maps.against_mask(h, m) if m else (np.nan,) * 3 for h, m in zip(heat, masks, strict=True)]
-            for name, values in zip(("mask_share", "mask_peak", "mask_area"), np.array(scores).T, strict=True):
+            share, peak, area = np.array(scores, np.float32).T
+            table[f"{method}.mask_area"] = area
+            for name, values in (("mask_share", share), ("mask_peak", peak)):
                 table[f"{method}.{name}"] = values
+                table[f"{method}.{name}_above_chance"] = regions.corrected(values, area)
     return found | {f"metrics/{name}": values.astype(np.float32) for name, values in table.items()}
 
 

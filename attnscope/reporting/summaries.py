@@ -10,6 +10,7 @@ from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.errors import some
 from attnscope.intervals import mean_interval
 from attnscope.metrics.table import explain, headline, title
+from attnscope.reporting import regions
 from attnscope.schema.capture import Capture
 from attnscope.schema.manifest import short_name
 from attnscope.schema.predictions import Predictions
@@ -126,13 +127,13 @@ def ranking(capture: Capture) -> Rows | None:
 
 def tables(captures: Mapping[str, Capture], predictions: Mapping[str, Predictions]) -> list[Rows]:
     first = next(iter(captures.values()))
-    return list(filter(None, (metrics(captures, predictions), by_class(first), ranking(first))))
+    return list(filter(None, (metrics(captures, predictions), by_class(first), ranking(first), regions.table(first))))
 
 
 def remarks(captures: Mapping[str, Capture], with_folders: bool = True, most: int | None = 5) -> list[str]:
     """What could not be given, and which files could not be used. A page for others has no `with_folders`."""
     first = next(iter(captures.values()))
-    lines = list(first.notes)
+    lines = [*regions.remarks(first), *first.notes]
     unmatched = int((~first.info.task.is_labelled(first.labels)).sum())
     if any(first.target_names) and first.logits is not None and unmatched:
         lines.append(

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 HEAD_METRICS = ("entropy", "scatter", "collapse", "selectivity", "distance", "prefix_share", "sink", "max_logit")
+CLASS_MAPS = ("chefer", "gradcam")
+"""The maps that explain a class best, the more faithful first."""
 HeadMeans = dict[str, dict[str, list[float | None]]]
 """[head], by metric and layer."""
 
@@ -68,6 +70,11 @@ class Capture(ImageTable, ShownInNotebooks):
     def primary_method(self) -> str | None:
         """The name of the model's default map."""
         return next(iter(self.maps), None)
+
+    @property
+    def region_method(self) -> str | None:
+        """The name of the map that is scored against regions: the best class map here, or else the default map."""
+        return next((name for name in CLASS_MAPS if name in self.maps), self.primary_method)
 
     @property
     def layers(self) -> dict[str, Layer]:

@@ -12,6 +12,7 @@ from attnscope.tasks.classification import class_number
 SPLITS = ("val", "test", "all", "train", "other")
 """Held-out images first."""
 HELD_OUT = SPLITS[:2]
+Box = tuple[float, float, float, float]
 
 
 def short_name(file: str) -> str:
@@ -21,12 +22,18 @@ def short_name(file: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """Where the subject of an image is: on a mask, in boxes, or in both."""
+    """Where the subject of an image is: on a mask, or in any of some shapes."""
 
     mask: str = ""
     """The path of a mask file."""
-    boxes: tuple[tuple[float, float, float, float], ...] = ()
-    """Left, top, right and bottom, in pixels of the upright image."""
+    boxes: tuple[Box, ...] = ()
+    """Left, top, right and bottom, in pixels from the upright image's top left corner."""
+    polygons: tuple[tuple[float, ...], ...] = ()
+    """The x and y of each corner in turn, in the same pixels."""
+    run_lengths: tuple[tuple[int, ...], ...] = ()
+    """Masks as COCO has them: how many pixels are off and on in turn, column by column."""
+    size: tuple[int, int] | None = None
+    """The width and height that the shapes were drawn at, by default the image's. (1, 1) makes them fractions."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,7 +110,7 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
         probes: How many images of each split get maps.
         methods: More maps than the model's default one.
         preprocess: How images that are given as folders are read.
-        masks: A folder of masks, for images that are given as folders.
+        masks: Masks, or Pascal VOC, COCO or YOLO annotations, for images that are given as folders.
         task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
         classes: The names of the model's outputs, in order.
         log: Where scalars go, in place of the trainer's loggers.

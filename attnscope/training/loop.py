@@ -63,7 +63,7 @@ def train(
         pretrained: Start from the published weights.
         augment: "none", "basic" or "heavy".
         teacher: A checkpoint to distil from, as DeiT does.
-        masks: A folder of masks, named like the images.
+        masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         task: "multiclass", "binary" (one logit), "multilabel" or "regression". By default the labels tell.
         balance: Draw rare classes as often as common ones.
         splits: Which folders, or values of the split column, are which split: "train=A,val=B", or "none".

@@ -40,7 +40,7 @@ def _job(prepared: Prepared, options: JobOptions, views: int) -> Iterator[tuple[
     model, source = prepared.loaded.model, prepared.source
     with guard.borrowed(model):
         first = source.first().values.to(guard.placement(model)[0])
-        engine = options.engine(model, tuple(first.shape))
+        engine = options.engine(model, tuple(first.shape), prepared.info.has_regions)
         if engine.plan.images_mix:
             raise ModelError(f"{IMAGES_MIX} {AGAINST_MIXING}")
         evidence = source.by_split().get("train", source)
@@ -100,7 +100,7 @@ def capture(
         methods: More maps than the model's default one, such as "gradcam" or "chefer".
         target: The class that maps explain: a number or name, one number for each image, or "label". By default the
             predicted class.
-        masks: A folder of masks, named like the images.
+        masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         stability: Measure stability across views, which takes extra passes.
         faithfulness: Score the maps by deletion and insertion, which takes many extra passes.
         arch: The architecture of a checkpoint: a timm name, torchvision/NAME or package.module:factory.
@@ -232,7 +232,7 @@ def capture_run(
         full_attention: Keep every attention matrix.
         methods: More maps than the model's default one.
         target: The class that maps explain. By default the predicted class.
-        masks: A folder of masks, named like the images.
+        masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         stability: Measure stability across views.
         faithfulness: Score the maps by deletion and insertion.
         arch: The architecture of a checkpoint.

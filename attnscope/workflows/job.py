@@ -46,8 +46,11 @@ class JobOptions:
         if self.batch_size is not None and self.batch_size < 1:
             raise InputError("The batch size must be at least 1.")
 
-    def engine(self, model: nn.Module, shape: tuple[int, ...]) -> Engine:
-        return Engine(model, shape, self.methods, self.full_attention, self.precision, self.batch_size)
+    def engine(self, model: nn.Module, shape: tuple[int, ...], has_regions: bool = False) -> Engine:
+        engine = Engine(model, shape, self.methods, self.full_attention, self.precision, self.batch_size)
+        if has_regions:
+            engine.add_class_map()
+        return engine
 
     def job(self, engine: Engine) -> "Job":
         """Once the engine knows its task."""

@@ -70,7 +70,7 @@ class Recorder:
         probes: How many images of each split get maps. They are fixed, and taken from each class in turn.
         methods: More maps than the model's default one, such as "gradcam".
         preprocess: How folders are read. By default with the model's published settings.
-        masks: A folder of masks, for images that are given as folders.
+        masks: Masks, or Pascal VOC, COCO or YOLO annotations, for images that are given as folders.
         task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
         classes: The names of the model's outputs, in order.
         log: A TensorBoard `SummaryWriter`, or a function of the scalars and the step.

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from attnscope.data import listing
 from attnscope.engine import guard
 from attnscope.engine.inputs.augmentation import unaugmented
 from attnscope.engine.inputs.opening import open_sources
@@ -22,7 +23,8 @@ ITEMS_LOOKED_AT = 24
 
 def followed(given: dict[str, Any], masks: Any, loaded: Loaded, probes: int) -> dict[str, FollowedSplit]:
     """`given` has the held-out images first."""
-    parts = {split: open_sources(images, masks, may_cut=True) for split, images in given.items() if images is not None}
+    listed = listing.sharing_masks(given, masks)
+    parts = {split: open_sources(images, may_cut=True) for split, images in listed.items() if images is not None}
     held_out = None
     splits = {}
     for split, sources in parts.items():

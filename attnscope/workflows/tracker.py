@@ -73,7 +73,7 @@ class Tracker:
         with guard.borrowed(self.model):
             if weights is not None:
                 snapshots.put_in_place(self.model, weights)
-            engine = self._options.engine(self.model, tuple(ends.shape[1:]))
+            engine = self._options.engine(self.model, tuple(ends.shape[1:]), self.info.has_regions)
             if isinstance(self._hints, Task):
                 engine.task = self._hints
             else:

@@ -158,7 +158,7 @@ class Source:
         loaded = loaded._replace(picture=pictures.jpeg(small), signature=similarity.signatures(small[None])[0])
         if sample.region is None:
             return loaded
-        marked = decode.read_region(sample.region, planes[0].size, self.preprocess)
+        marked = decode.read_region(sample.region, planes[0].size, self.preprocess, sample.path)
         return loaded._replace(mask=pictures.png(marked.resize(small.shape[1::-1], Image.Resampling.BOX)))
 
     def attempt(self, row: int, checked: bool = True) -> LoadedImage | InputError:

@@ -12,6 +12,7 @@ from attnscope.engine.methods.class_maps import chefer, gradcam, legrad
 from attnscope.engine.methods.rollout import attention_rollout
 from attnscope.engine.tracing.plan import Plan
 from attnscope.errors import InputError, ModelError
+from attnscope.schema.capture import CLASS_MAPS
 
 
 def _without_head(plan: Plan) -> str:
@@ -54,7 +55,7 @@ METHODS = {
 
 def class_map(plan: Plan) -> str | None:
     """The most faithful of the maps that explain a class, among those that the model can give."""
-    return next((name for name in ("chefer", "gradcam") if not METHODS[name].obstacle(plan)), None)
+    return next((name for name in CLASS_MAPS if not METHODS[name].obstacle(plan)), None)
 
 
 def normalised(asked: Sequence[str] | str | None) -> list[str]:
