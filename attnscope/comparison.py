@@ -232,11 +232,12 @@ def _region_remark(scores: dict[str, RegionScores], names: tuple[str, str]) -> s
     leads = np.subtract(*(corrected(scores[name].shares, scores[name].areas) for name in (ahead, behind)))
     p, methods = paired_p_value(leads), (scores[ahead].method, scores[behind].method)
     judgement = "more than noise" if p < 0.05 else "within noise"
-    return (
-        f"On the regions, the {methods[0]} map of {ahead} leads the {methods[1]} map of {behind} in share, by "
-        f"{leads.mean():z.2f}: {judgement} (on {len(leads):,} images, p = {p:.2g})."
-        + (" Part of that may be due to the kind of map." if methods[0] != methods[1] else "")
-    )
+    lead = f"leads the {methods[1]} map of {behind} by {leads.mean():.2f}"
+    if round(leads.mean(), 2) == 0:
+        lead = f"is level with the {methods[1]} map of {behind}"
+    caveat = " The kind of map may play a part." if methods[0] != methods[1] else ""
+    test = f"on the same {len(leads):,} images, p = {p:.2g}"
+    return f"In share on the regions, the {methods[0]} map of {ahead} {lead}: {judgement} ({test}).{caveat}"
 
 
 def _on_regions(entrants: list[_Entrant]) -> tuple[dict[str, dict[str, Any]], list[str]]:

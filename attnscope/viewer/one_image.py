@@ -17,7 +17,8 @@ def _filmstrip(view: View, row: int, method: str) -> None:
     tiles = []
     for step in series.spaced(view.steps, 9):
         with view.run.noting_damage():
-            tiles.append((overlays.draw(view.run.load(step, view.split), [row], method, 104)[0], f"step {step}"))
+            if method in (capture := view.run.load(step, view.split)).maps:  # A resumed run may have gained a map.
+                tiles.append((overlays.draw(capture, [row], method, 104)[0], f"step {step}"))
     st.html(parts.row(tiles, 104))
 
 
