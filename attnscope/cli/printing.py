@@ -15,9 +15,10 @@ from rich.padding import Padding
 from rich.table import Table
 
 from attnscope.diagnosis import assess_run, evaluation, whole_evidence
+from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import some
 from attnscope.progress import console as notices
-from attnscope.reporting import performance, summaries
+from attnscope.reporting import cues, performance, summaries
 from attnscope.schema.findings import Diagnosis
 from attnscope.store.reader import Run
 
@@ -55,6 +56,12 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
+def _reliance(evidence: Evidence) -> None:
+    console.print(plain(cues.extent(evidence)))
+    if rows := cues.table(evidence, only_relied_on=True):
+        _table(*rows)
+
+
 def captured(run: Run, sheet: Path) -> None:
     evidence = whole_evidence(run)
     captures, info = evidence.captures, evidence.info
@@ -73,13 +80,15 @@ def captured(run: Run, sheet: Path) -> None:
         say(line, "yellow")
     if len(remarks) > MOST_ROWS:
         say(f"and {len(remarks) - MOST_ROWS:,} more, which attnscope report lists", "yellow")
-    if "train" in captures and len(captures) > 1:
-        found = assess_run(run, evidence)
+    if any(x.counted.any() for x in evidence.predictions.values()):
+        _reliance(evidence)
+    found = assess_run(run, evidence)
+    if found.verdict == "shortcut" or ("train" in captures and len(captures) > 1):
         way_out = found.findings[0].next_step if found.verdict == "not_enough_data" else ""
         say(f"Verdict: {found.verdict}", "bold")
         console.print(plain(" ".join(filter(None, (found.summary, way_out, found.best_sentence())))))
     say(f"Run: {run.path}\nContact sheet: {sheet}")
-    suggest("diagnose" if len(captures) > 1 else "view", run.path)
+    suggest("diagnose" if len(captures) > 1 or found.verdict == "shortcut" else "view", run.path)
 
 
 def diagnosis(found: Diagnosis, run: Run) -> None:
@@ -89,12 +98,14 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         say(found.best_sentence())
     if found.forecast:
         say(found.forecast.sentence())
-    if best := evaluation.of_run(run, whole_evidence(run)):
+    if best := evaluation.of_run(run, evidence := whole_evidence(run)):
         say(f"\n{performance.scope(best, found.best_step is not None)} Ranges are 95% intervals.")
         for line in performance.sentences(best):
             console.print(Padding(plain(line), (0, 2), expand=False))
         if classes := performance.class_table(best, MOST_ROWS):
             _table(*classes)
+    if evidence.predictions:
+        _reliance(evidence)
     if found.heads:
         tallies = ((name, Counter(heads)) for name, heads in found.heads.items())
         _table(
@@ -104,12 +115,17 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         say(f"\n{finding.title} ({finding.value:.3g}; threshold {finding.threshold:.3g})", "bold yellow")
         for line in (finding.message, *(f"- {item}" for item in finding.evidence[:5]), f"Next: {finding.next_step}"):
             console.print(Padding(plain(line), (0, 2), expand=False))
+    if any(finding.pictures for finding in found.findings):
+        say(f"\nSee the pictures: attnscope report {shlex.quote(str(run.path))}")
     for line in found.advice:
         console.print(f"\n{line}")
 
 
 def as_json(found: Diagnosis) -> None:
-    finite = json.loads(json.dumps(asdict(found), default=float), parse_constant=lambda name: None)
+    fields = asdict(found)
+    for finding in fields["findings"]:
+        del finding["pictures"]
+    finite = json.loads(json.dumps(fields, default=float), parse_constant=lambda name: None)
     print(json.dumps(finite, indent=2))
 
 

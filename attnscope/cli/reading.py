@@ -30,13 +30,20 @@ def diagnose(
     check: Annotated[bool, Option("--check", help=f"Exit with {BAD_VERDICT} unless the verdict is healthy.")] = False,
     latency_ms: Annotated[float | None, Option(help="Your budget for one image, for the advice.")] = None,
     gpu_hours: Annotated[float | None, Option(help="Your budget for training, for the advice.")] = None,
+    subject: Annotated[
+        list[str] | None, Option(help="A cue that is no shortcut, such as colour. The run keeps it; 'none' clears all.")
+    ] = None,
 ) -> None:
-    """Say whether and how a run is overfitting, and what to try next."""
+    """Say whether and how a run is overfitting or cheating, and what to try next."""
     from attnscope import diagnosis
     from attnscope.cli import printing
+    from attnscope.diagnosis.subject import declare_subject
     from attnscope.store.reader import open_run
 
-    found = diagnosis.diagnose(opened := open_run(run), latency_ms, gpu_hours)
+    opened = open_run(run)
+    if subject:
+        declare_subject(opened, *([] if subject == ["none"] else [*opened.subject(), *subject]))
+    found = diagnosis.diagnose(opened, latency_ms, gpu_hours)
     if as_json:
         printing.as_json(found)
     else:

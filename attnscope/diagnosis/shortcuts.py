@@ -91,12 +91,12 @@ def _effects(cue: Cue, name: str) -> tuple[str, ...]:
     )
 
 
-def pictures(cue: Cue) -> tuple[Picture, ...]:
+def _pictures(cue: Cue) -> tuple[tuple[Picture, ...], ...]:
     """Examples, then images of the class without the cue, then others with it."""
-    found = [Picture(crop, "example") for crop in cue.crops]
-    for effect, captions in ((cue.erased, ("as it is", "without")), (cue.pasted, ("other class", "with it"))):
-        found += [Picture(jpeg, captions[n % 2]) for n, jpeg in enumerate(effect.pictures if effect else ())]
-    return tuple(found)
+    rows = [tuple(Picture(crop, "example") for crop in cue.crops)]
+    for effect, captions in ((cue.erased, ("this class", "without it")), (cue.pasted, ("another class", "with it"))):
+        rows.append(tuple(Picture(jpeg, captions[n % 2]) for n, jpeg in enumerate(effect.pictures if effect else ())))
+    return tuple(filter(None, rows))
 
 
 def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool) -> Finding:
@@ -126,7 +126,7 @@ def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool
         _effects(cue, name),
         tuple(filter(None, cue.images)),
         is_urgent=is_shortcut,
-        pictures=pictures(cue),
+        pictures=_pictures(cue),
     )
 
 

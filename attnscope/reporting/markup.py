@@ -19,6 +19,6 @@ def _printable(value: Any) -> Any:
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("attnscope.reporting"), autoescape=True, trim_blocks=True, finalize=_printable
 )
-templates.filters["data_uri"] = overlays.data_uri
-templates.globals |= {"gradient": _gradient, "ticks": overlays.TICKS, "scale_label": overlays.SCALE_LABEL}
+templates.filters |= {"data_uri": overlays.data_uri, "picture": overlays.picture}
+templates.globals |= {"zip": zip, "gradient": _gradient, "ticks": overlays.TICKS, "scale_label": overlays.SCALE_LABEL}
 parts: Any = templates.get_template("parts.html").module

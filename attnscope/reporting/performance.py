@@ -12,6 +12,8 @@ WELL_CALIBRATED = 0.05
 MOST_CLASSES = 40
 MEANINGS = {
     "healthy": "There is no clear sign that the model does worse on new images than on those that it learned from.",
+    "shortcut": "The model tells the classes apart by something other than the subject. Its figures will not hold on "
+    "images that lack it.",
     "overfitting": "The model does clearly better on the images that it learned from than on new ones: in part it has "
     "memorised them. Expect the figures for new images, below, and not those of training.",
     "underfitting": "The model does poorly even on the images that it learned from.",

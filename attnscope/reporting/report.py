@@ -10,7 +10,7 @@ from markupsafe import Markup
 from attnscope import plots
 from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.drawing import overlays, series
-from attnscope.reporting import performance, summaries
+from attnscope.reporting import cues, performance, summaries
 from attnscope.reporting.markup import parts, templates
 from attnscope.schema.capture import Capture
 from attnscope.schema.predictions import Predictions
@@ -73,6 +73,7 @@ def write_report(run: Run, out: Path | None = None) -> Path:
     among = f" among the {len(last)} images with maps" if last.is_sample else ""
     makers: list[tuple[str, object, Callable[[], Markup]]] = [
         ("How well the model does", best, lambda: _performance(best, is_training) if best else Markup()),
+        ("What the model relies on", best or evidence.reliance, lambda: cues.section(evidence)),
         ("Training", is_training, lambda: figure(plots.curves(run), "Curves over training")),
         (f"Where the model looks{at}", True, lambda: gallery(last, series.examples(last, 8))),
         (f"The worst mistakes{among}{at}", mistakes, lambda: gallery(last, mistakes)),

@@ -28,7 +28,8 @@ class Finding:
     """The next step as changes to a `TrainConfig`, where it can be put so."""
     is_urgent: bool = True
     """False for what is true of nearly every run's first epochs, which a Recorder does not print."""
-    pictures: tuple[Picture, ...] = field(default=(), repr=False)
+    pictures: tuple[tuple[Picture, ...], ...] = field(default=(), repr=False)
+    """Row by row."""
 
     @property
     def title(self) -> str:
