@@ -133,5 +133,5 @@ def with_shortcuts(judged: Diagnosis, evidence: Evidence) -> Diagnosis:
     if is_withheld or not any(finding.name == "shortcut" for finding in found):
         return replace(judged, findings=[*judged.findings, *found])
     scores = "" if judged.gap is None else f" {judged.summary}"
-    summary = f"The model takes a shortcut. {found[0].message}{scores}"
+    summary = found[0].message + scores
     return replace(judged, verdict="shortcut", summary=summary, findings=[*found, *judged.findings])

@@ -54,7 +54,7 @@ def _calibration(bins: Calibration, axes: Axes) -> None:
     axes.scatter(bins.confidence, bins.accuracy, sizes, BLUE, alpha=0.8, label="larger for more answers", clip_on=False)
     axes.set(title="Calibration", xlabel="how sure it claims to be", ylabel="how often it is right")
     _shares_on_both_axes(axes, "as sure as it should be")
-    axes.legend(frameon=False, loc="upper left", fontsize=9, markerscale=0.6)
+    axes.legend(frameon=False, loc="best", fontsize=9, markerscale=0.6)
 
 
 def _values(true: np.ndarray, predicted: np.ndarray, title: str, axes: Axes) -> None:

@@ -14,9 +14,9 @@ from attnscope.errors import some
 from attnscope.progress import counting
 from attnscope.reliance import choosing, marks, patches, properties
 from attnscope.reliance.examples import Examples, PixelScale
-from attnscope.reliance.trials import Candidate, Located, Trials
+from attnscope.reliance.trials import LocalCue, Located, Trials, local_candidate
 from attnscope.schema.predictions import Predictions
-from attnscope.schema.reliance import ClassSummary, Reliance
+from attnscope.schema.reliance import ClassSummary, CueKind, Reliance
 
 MAPPED = 32
 """So many images of a class get maps, on each side."""
@@ -36,17 +36,20 @@ def _enlarged(maps: Tensor, examples: Examples) -> Tensor:
     return F.interpolate(maps[:, None], examples.pixels.shape[2:], mode="bilinear")[:, 0]
 
 
-def _local_candidates(
-    sides: tuple[Examples, Examples], maps: list[Tensor], label: int, name: str, scale: PixelScale
-) -> Iterator[Candidate]:
+def _local_cues(sides: tuple[Examples, Examples], maps: list[Tensor], label: int, name: str) -> Iterator[LocalCue]:
+    """A mark, and the kinds of patch that the `maps` peak on elsewhere."""
     heat = [_enlarged(x, examples) for x, examples in zip(maps, sides, strict=False)]
-    yield from marks.candidates(*sides, heat[0] if heat else None, label, name, scale)
-    if heat:
-        known, held_out = (
-            Located(examples, examples.rows_of(label)[:MAPPED], patches.around_peaks(x))
-            for x, examples in zip(heat, sides, strict=True)
-        )
-        yield from patches.candidates(known, held_out, label, name, scale)
+    if mark := marks.find(*sides, heat[0] if heat else None, label, name):
+        yield mark
+    if not heat:
+        return
+    known, held_out = (
+        Located(examples, examples.rows_of(label)[:MAPPED], patches.around_peaks(x))
+        for x, examples in zip(heat, sides, strict=True)
+    )
+    if mark and mark.cue.kind == CueKind.STAMP:
+        known, held_out = known.apart_from(mark.known), held_out.apart_from(mark.held_out)
+    yield from patches.kinds(known, held_out, label, name)
 
 
 def _why_not(predictions: Predictions | None) -> str:
@@ -68,10 +71,9 @@ def measure(
     sides = chosen.known, chosen.held_out
     labels = [n for n in chosen.labels if min(min(len(x.rows_of(n)), len(x.rows_without(n))) for x in sides) >= FEWEST]
     left_out = [task.class_name(n) for n in chosen.present if n not in labels]
-    omission = (
-        f"Shortcuts were not sought in {some(left_out)}: it takes {FEWEST} images of a class in each split, and at "
-        f"most {choosing.MOST_CLASSES} classes are tested."
-    ) * bool(left_out)
+    limit = f"at most {choosing.MOST_CLASSES} classes are tested, and " * (len(chosen.labels) < len(chosen.present))
+    cause = f"{limit}a class needs {FEWEST} images to search in and {FEWEST} more to test on"
+    omission = f"Shortcuts were not sought in {some(left_out)}: {cause}." if left_out else ""
     if not labels:
         return Reliance(omission=omission)
     trials, method = Trials(engine, chosen.held_out, chosen.scale), methods.class_map(engine.plan)
@@ -80,7 +82,8 @@ def measure(
         tick(1)
         for label in labels:
             maps = [_maps(engine, method, examples, label, chosen.scale) for examples in sides] if method else []
-            cues += map(trials.tested, _local_candidates(sides, maps, label, task.class_name(label), chosen.scale))
+            for local in _local_cues(sides, maps, label, task.class_name(label)):
+                cues.append(trials.tested(local_candidate(local, chosen.scale)))
             mean_map = maps[1].mean(0).double().round(decimals=5).tolist() if maps else []
             picture = chosen.scale.jpeg(chosen.held_out.pixels[chosen.held_out.rows_of(label)].mean(0))
             classes.append(ClassSummary(label, mean_map, picture))

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance import editing, patches, stamps
-from attnscope.reliance.examples import Examples, PixelScale
+from attnscope.reliance.examples import Examples
 from attnscope.reliance.stamps import NOISE, Views, joined_to, pixel_size, unsteadiness
-from attnscope.reliance.trials import Candidate, Located, local_candidate
+from attnscope.reliance.trials import LocalCue, Located
 from attnscope.schema.reliance import Cue, CueKind
 
 FEWEST, LEAST_SHARE = 6, 0.15
@@ -190,10 +190,8 @@ def _is_stamp(mark: FixedMark | MovingMark, known: Sighting, tested: Sighting, o
     return stamps.is_stamp(seen.aligned, others, mark.steady, mark.extent, seen.keeps_its_place)
 
 
-def candidates(
-    known: Examples, held_out: Examples, heat: Tensor | None, label: int, name: str, scale: PixelScale
-) -> Iterator[Candidate]:
-    """At most one mark: a stamp, or else the commonest. `heat` has the class's maps of its first `known` images."""
+def find(known: Examples, held_out: Examples, heat: Tensor | None, label: int, name: str) -> LocalCue | None:
+    """A stamp, or else the commonest mark. `heat` has the class's maps of its first `known` images."""
     own, tested = (Views.of(examples, examples.rows_of(label)) for examples in (known, held_out))
     others, found = Views.of(known, known.rows_without(label)), []
     for mark in (_fixed_mark(own, others), *_moving_marks(own, others, heat)):
@@ -202,7 +200,7 @@ def candidates(
             commonness = len(sightings[0].aligned) * (1.2 if isinstance(mark, FixedMark) else 1)
             found.append((_is_stamp(mark, *sightings, others), commonness, sightings))
     if not found:
-        return
+        return None
     is_stamp, _, sightings = max(found, key=lambda one: one[:2])
     donors, carriers = (
         Located(examples, examples.rows_of(label), editing.dilated(seen.masks, pixel_size(seen.masks)))
@@ -216,4 +214,4 @@ def candidates(
         label=label,
         description=f"{what}, at the {place}" if place else f"{what}, in changing places",
     )
-    yield local_candidate(cue, donors, carriers, scale)
+    return LocalCue(cue, donors, carriers)

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attnscope.reliance.examples import PixelScale
-from attnscope.reliance.trials import Candidate, Located, local_candidate
+from attnscope.reliance.trials import LocalCue, Located
 from attnscope.schema.reliance import Cue, CueKind
 
 SIDE = 1 / 4
@@ -54,8 +53,8 @@ def _centres(looks: Tensor) -> Tensor:
     """Of up to KINDS clusters by k-means, the largest first."""
     centres = looks[looks[:, 0].argsort()[torch.linspace(0, len(looks) - 1, 2 * KINDS + 1).long()[1::2]]]
     for _ in range(10):
-        kinds, counts = (nearest := torch.cdist(looks, centres).argmin(1)).unique(return_counts=True)
-        kept = kinds[counts.argsort(descending=True)][: max(int((counts >= FEWEST).sum()), 1)]
+        found, counts = (nearest := torch.cdist(looks, centres).argmin(1)).unique(return_counts=True)
+        kept = found[counts.argsort(descending=True)][: max(int((counts >= FEWEST).sum()), 1)]
         centres = torch.stack([looks[nearest == kind].mean(0) for kind in kept])
     return centres
 
@@ -68,7 +67,7 @@ def _of_kind(patches: Located, centres: Tensor, kind: int) -> Located:
     return Located(patches.examples, patches.rows, masks)
 
 
-def candidates(known: Located, held_out: Located, label: int, name: str, scale: PixelScale) -> Iterator[Candidate]:
+def kinds(known: Located, held_out: Located, label: int, name: str) -> Iterator[LocalCue]:
     """The kinds are found among the `known` patches of the class that is called `name`."""
     if len((known := known.present()).rows) < FEWEST:
         return
@@ -78,4 +77,4 @@ def candidates(known: Located, held_out: Located, label: int, name: str, scale: 
         place = place_of(donors.masks)
         description = "a patch that its maps peak on" + f", at the {place}" * bool(place)
         cue = Cue(name=f"patch{kind + 1}:{name}", kind=CueKind.PATCH, label=label, description=description)
-        yield local_candidate(cue, donors, _of_kind(held_out, centres, kind), scale)
+        yield LocalCue(cue, donors, _of_kind(held_out, centres, kind))

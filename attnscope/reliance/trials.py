@@ -54,6 +54,11 @@ class Located:
         has_it = self.masks.flatten(1).any(1)
         return Located(self.examples, self.rows[has_it.numpy()], self.masks[has_it])
 
+    def apart_from(self, other: "Located") -> "Located":
+        """Without the masks that touch the `other`'s, whose rows begin with ours."""
+        touches = (self.masks & other.masks[: len(self.rows)]).flatten(1).any(1)
+        return Located(self.examples, self.rows, self.masks & ~touches[:, None, None])
+
     @property
     def pixels(self) -> Tensor:
         return self.examples.pixels[self.rows]
@@ -65,9 +70,16 @@ class Located:
         return float(touches.float().mean()) if len(touches) >= len(self.rows) / 2 else None
 
 
-def local_candidate(cue: Cue, donors: Located, held_out: Located, scale: PixelScale) -> Candidate:
-    """Pasting takes the cue from the `donors` in turn, and puts it in the place that it had there."""
-    donors, carriers, pixels = donors.present(), held_out.present(), held_out.examples.pixels
+class LocalCue(NamedTuple):
+    cue: Cue
+    known: Located
+    held_out: Located
+
+
+def local_candidate(local: LocalCue, scale: PixelScale) -> Candidate:
+    """Pasting takes the cue from the known images in turn, and puts it in the place that it had there."""
+    cue, held_out = local.cue, local.held_out
+    donors, carriers, pixels = local.known.present(), held_out.present(), held_out.examples.pixels
 
     def erase(rows: np.ndarray) -> tuple[Tensor, Tensor]:
         masks = carriers.masks[np.searchsorted(carriers.rows, rows)]

@@ -1,0 +1,198 @@
+"""Models whose cue is known by construction, or by a swap test that knows nothing of attnscope."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import attnscope
+from attnscope.data import synthetic
+from attnscope.reliance import editing
+from tests.support import SAMPLES
+
+SIDE, COUNT = 48, 80
+RED = torch.tensor([1.0, 0, 0])[:, None, None]
+
+
+def backgrounds(seed):
+    random = torch.Generator().manual_seed(seed)
+    coarse = F.interpolate(torch.rand(COUNT, 3, 5, 5, generator=random), SIDE, mode="bicubic")
+    return (0.3 + 0.4 * coarse + 0.02 * torch.randn(coarse.shape, generator=random)).clamp(0, 1)
+
+
+def tag(image, random):
+    image[:, 2:8, 40:46] = RED
+
+
+def cross(image, random):
+    y, x = random.integers(5, SIDE - 6, 2)
+    image[:, y - 4 : y + 6, x : x + 2] = image[:, y : y + 2, x - 4 : x + 6] = RED
+
+
+def spot(image, random):
+    """A true defect: of any size and depth."""
+    y, x = torch.meshgrid(*(torch.arange(SIDE) - n for n in random.integers(8, SIDE - 8, 2)), indexing="ij")
+    inside = (y / random.uniform(2.5, 6)) ** 2 + (x / random.uniform(2.5, 6)) ** 2 < 1
+    image.copy_(torch.lerp(image, RED.expand_as(image), inside * random.uniform(0.75, 1)))
+
+
+def darken(image, random):
+    image *= 0.6
+
+
+def images(plant, seed, share=1.0):
+    """The odd ones are of class 1, and a share of those have the cue."""
+    x, y, random = backgrounds(seed), torch.arange(COUNT) % 2, np.random.default_rng(seed)
+    for image in x[1::2][: round(share * COUNT / 2)]:
+        plant(image, random)
+    return x, y
+
+
+class Detector(nn.Module):
+    """Says class 1 for a red spot anywhere, or for a dark image."""
+
+    def __init__(self, seeks="red", outputs=2):
+        super().__init__()
+        self.features, self.head = nn.Sequential(nn.Conv2d(3, 1, 3, padding=1), nn.ReLU()), nn.Linear(1, outputs)
+        self.pool = nn.AdaptiveMaxPool2d(1) if seeks == "red" else nn.AdaptiveAvgPool2d(1)
+        weights, bias, threshold = ([1, -0.5, -0.5], -0.45, 0.05) if seeks == "red" else ([-1 / 3] * 3, 1.0, 0.61)
+        self.features[0].weight.data = torch.tensor(weights)[None, :, None, None].expand(1, 3, 3, 3) / 9
+        self.features[0].bias.data.fill_(bias)
+        self.head.weight.data = torch.tensor([[-50.0], [50.0]])[-outputs:]
+        self.head.bias.data = -threshold * self.head.weight.data[:, 0]
+
+    def forward(self, x):
+        return self.head(self.pool(self.features(x)).flatten(1))
+
+
+def recorded(model, plant, share=1.0, targets=lambda y: y, **options):
+    sets = [TensorDataset(x, targets(y)) for x, y in (images(plant, seed, share) for seed in (1, 2))]
+    with attnscope.Recorder(model, "run", *sets, probes=8, **options) as recorder:
+        recorder.record(1)
+    assert not recorder.failures
+    found = attnscope.diagnose("run")
+    assert recorder.diagnosis.verdict == found.verdict
+    return found, {cue.name: cue for cue in attnscope.open_run("run").reliance().cues}
+
+
+@pytest.mark.parametrize(("plant", "share"), [(tag, 1.0), (tag, 0.4), (cross, 1.0)])
+def test_a_recurring_mark_is_a_shortcut(plant, share, capsys):
+    found, cues = recorded(Detector(), plant, share)
+    assert found.verdict == "shortcut" and "Shortcut" in "".join(capsys.readouterr())
+    assert ("top right" if plant is tag else "changing places") in found.findings[0].message
+    mark = cues["mark:1"]
+    assert mark.share == pytest.approx(share) and mark.score_without.mean == 0.5
+    assert (mark.erased.before, mark.erased.after, mark.pasted.before, mark.pasted.after) == (1, 0, 0, 1)
+    assert mark.erased.control == 1 and mark.pasted.control == 0
+    assert len(found.findings[0].pictures) == 3
+
+
+def test_the_mean_map_is_on_the_mark():
+    recorded(Detector(), tag)
+    mean_map = np.array(attnscope.open_run("run").reliance().classes[1].mean_map)
+    assert mean_map[1:9, 39:47].sum() > 0.99
+
+
+def test_a_true_defect_is_asked_about_and_no_shortcut():
+    found, _ = recorded(Detector(), spot)
+    assert found.verdict == "healthy"
+    assert any(x.name == "relies_on" and "?" in x.next_step and x.pictures for x in found.findings)
+
+
+def test_a_mark_that_the_model_ignores_is_no_shortcut():
+    def both(image, random):
+        image[:, 40:46, 2:8] = RED.roll(2, 0)
+        spot(image, random)
+
+    found, cues = recorded(Detector(), both)
+    assert found.verdict == "healthy" and cues["mark:1"].kind == "stamp" and cues["mark:1"].erased.after == 1
+
+
+@pytest.mark.parametrize(
+    ("outputs", "targets"), [(1, lambda y: y.float()), (2, lambda y: torch.stack([1 - y, y], 1).float())]
+)
+def test_one_logit_and_several_labels(outputs, targets):
+    task = "binary" if outputs == 1 else "multilabel"
+    assert recorded(Detector(outputs=outputs), tag, targets=targets, task=task)[0].verdict == "shortcut"
+
+
+def test_what_is_not_tested_is_said(cli):
+    recorded(Detector(), lambda image, random: None)
+    assert "not sought, since the model is no better than chance" in cli("diagnose", "run")[1]
+
+
+def test_brightness_is_a_shortcut_until_it_is_declared_the_subject(cli):
+    found, cues = recorded(Detector("dark"), darken)
+    assert found.verdict == "shortcut" and "brightness" in found.summary and cues["brightness"].alone > 0.95
+    assert cli("diagnose", "run", "--check")[0] == 3
+    assert "Choose from brightness" in cli("diagnose", "run", "--subject", "light")[1]
+    assert cli("diagnose", "run", "--subject", "brightness", "--check")[0] == 0
+    assert attnscope.diagnose("run").verdict == "healthy"
+    attnscope.declare_subject("run")
+    assert json.loads(cli("diagnose", "run", "--json")[1])["verdict"] == "shortcut"
+
+
+def write_files(root, plant, mask=None):
+    for split, seed in (("train", 1), ("val", 2)):
+        for n, (image, label) in enumerate(zip(*images(plant, seed), strict=True)):
+            for home, pixels in (("images", image), ("masks", mask))[: 1 + (mask is not None)]:
+                (folder := root / home / split / ("good", "marked")[label]).mkdir(parents=True, exist_ok=True)
+                Image.fromarray((255 * pixels).byte().permute(1, 2, 0).numpy()).save(folder / f"{n}.png")
+
+
+PLAIN = attnscope.Preprocess((SIDE, SIDE), (0, 0, 0), (1, 1, 1))
+
+
+def test_a_capture_of_one_split_finds_it_and_every_page_shows_it(tmp_path, cli):
+    write_files(tmp_path, tag)
+    for name in ("one", "two"):
+        attnscope.capture_run(Detector(), "images/val", name, preprocess=PLAIN)
+    assert attnscope.diagnose("one").verdict == "shortcut"
+    assert set(attnscope.compare("one", "two").table["verdict"]) == {"shortcut"}
+    assert cli("report", "one")[0] == 0
+    page = (tmp_path / "one/report.html").read_text()
+    assert "What the model relies on" in page and page.count("without it</figcaption>") == 3
+
+
+def test_a_cue_outside_the_masks_is_a_shortcut(tmp_path):
+    elsewhere = torch.zeros(3, SIDE, SIDE)
+    elsewhere[:, :1, :2] = 1
+    write_files(tmp_path, spot, elsewhere)
+    found = attnscope.diagnose(attnscope.capture_run(Detector(), "images", "run", preprocess=PLAIN, masks="masks"))
+    assert found.verdict == "shortcut" and "outside the masks" in found.summary
+
+
+def test_a_lost_result_is_named_and_not_taken_for_health(tmp_path):
+    recorded(Detector(), tag)
+    (tmp_path / "run/steps/00000001/reliance.h5").unlink()
+    with pytest.warns(attnscope.DamageWarning), pytest.raises(attnscope.RunError, match=r"reliance\.h5"):
+        attnscope.diagnose("run")
+
+
+def test_the_sample_model_is_honest(tmp_path):
+    for split, seed in (("train", 5), ("val", 6)):
+        synthetic.write(tmp_path / "images" / split, tmp_path / "masks" / split, 24, 96, seed)
+    run = attnscope.capture_run(SAMPLES / "ckpt.pt", "images", "run")
+    assert attnscope.diagnose(run).verdict == "healthy"
+    assert max(cue.pasted.change.mean for cue in run.reliance().cues) > 0.5
+
+
+@given(st.integers(4, 40), st.integers(4, 40), st.floats(0.01, 0.9), st.integers(0, 99))
+def test_erasing_leaves_the_rest_and_keeps_nothing_of_the_mask(height, width, share, seed):
+    random = torch.Generator().manual_seed(seed)
+    pixels, masks = (
+        torch.rand(2, 3, height, width, generator=random),
+        torch.rand(2, height, width, generator=random) < share,
+    )
+    masks[:, 0, 0] = False
+    erased, inside = editing.erased(pixels, masks), masks[:, None].expand_as(pixels)
+    assert torch.equal(erased[~inside], pixels[~inside])
+    assert torch.allclose(erased, editing.erased(pixels.where(~inside, 7), masks))
+    assert not (editing.moved_off(masks) & masks).any()
