@@ -15,7 +15,7 @@ from attnscope.reliance.examples import Examples, PixelScale
 from attnscope.schema.reliance import Cue, Effect
 from attnscope.tasks.task import Answers
 
-FIRST_IMAGES, FIRST_CHANGES = 12, 3
+FIRST_IMAGES, FIRST_CHANGES = 12, 2
 """An edit goes on to all images only if it changes this many answers among the first."""
 PICTURED, CROPS = 3, 5
 Edit = Callable[[np.ndarray], tuple[Tensor, Tensor]]
@@ -54,6 +54,11 @@ class Located:
         has_it = self.masks.flatten(1).any(1)
         return Located(self.examples, self.rows[has_it.numpy()], self.masks[has_it])
 
+    def apart_from(self, other: "Located") -> "Located":
+        """Without the masks that touch the `other`'s, whose rows begin with ours."""
+        touches = (self.masks & other.masks[: len(self.rows)]).flatten(1).any(1)
+        return Located(self.examples, self.rows, self.masks & ~touches[:, None, None])
+
     @property
     def pixels(self) -> Tensor:
         return self.examples.pixels[self.rows]
@@ -65,9 +70,16 @@ class Located:
         return float(touches.float().mean()) if len(touches) >= len(self.rows) / 2 else None
 
 
-def local_candidate(cue: Cue, donors: Located, held_out: Located, scale: PixelScale) -> Candidate:
-    """Pasting takes the cue from the `donors` in turn, and puts it in the place that it had there."""
-    donors, carriers, pixels = donors.present(), held_out.present(), held_out.examples.pixels
+class LocalCue(NamedTuple):
+    cue: Cue
+    known: Located
+    held_out: Located
+
+
+def local_candidate(local: LocalCue, scale: PixelScale) -> Candidate:
+    """Pasting takes the cue from the known images in turn, and puts it in the place that it had there."""
+    cue, held_out = local.cue, local.held_out
+    donors, carriers, pixels = local.known.present(), held_out.present(), held_out.examples.pixels
 
     def erase(rows: np.ndarray) -> tuple[Tensor, Tensor]:
         masks = carriers.masks[np.searchsorted(carriers.rows, rows)]
@@ -103,11 +115,6 @@ class Trials:
 
     def _is_called(self, predicted: np.ndarray, label: int) -> np.ndarray:
         return (self._engine.task.membership(predicted)[:, label] == 1).astype(float)
-
-    def accuracy(self, label: int) -> float:
-        """Balanced, of the class against the others."""
-        called, member = self._is_called(self._predicted, label), self._held_out.membership[:, label]
-        return float(called[member == 1].mean() + 1 - called[member == 0].mean()) / 2
 
     def _effect(self, edit: Edit, rows: np.ndarray, label: int, sign: int) -> tuple[Effect, np.ndarray]:
         """Also the answers on the edited images, which are the first of `rows` or all."""
