@@ -60,7 +60,7 @@ def audit(
     Args:
         images: A folder, class folders, splits of class folders, a CSV list, or what `list_images` returns.
         out: A CSV file to write a clean, stratified split to. A file that attnscope did not write is never replaced.
-        masks: A folder of masks, which are then not taken for images.
+        masks: As for `train`. A folder of masks among the images is then not taken for images.
         task: "multiclass", "binary", "multilabel" or "regression", for `out`. By default the labels tell.
         splits: Which folders, or values of the split column, are which split: "train=A,val=B". Or "none".
         file_column: The list's column of paths, by name or by number from 1.

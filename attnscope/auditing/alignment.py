@@ -60,7 +60,7 @@ def refined(images: np.ndarray, sources: np.ndarray, transforms: np.ndarray, rou
     count, side = images.shape[:2]
     points = _points(side)
     products = (points[:, None] * points).reshape(9, -1).T
-    slope = np.gradient(np.eye(side, dtype=np.float32), 2 / side, axis=0)
+    slope = np.asarray(np.gradient(np.eye(side, dtype=np.float32), 2 / side, axis=0))
     shown, inside = warped(sources, transforms)
     across = ((images.reshape(-1, side) @ slope.T).reshape(images.shape) * inside).reshape(count, -1)
     down = ((slope @ images) * inside).reshape(count, -1)

@@ -46,10 +46,11 @@ def _examples(survey: Survey, sets: list[Rows], notes: Sequence[str] = ()) -> tu
         if notes:
             firsts = {notes[row]: row for row in reversed(rows)}.values()
             rows = sorted(rows, key=lambda row: row not in firsts)
-        names = (short_name(survey.names[x]) + (f" ({notes[x]})" if notes and notes[x] else "") for x in rows)
+        shown = rows[:SHOWN_IMAGES]
+        names = (short_name(survey.names[x]) + (f" ({notes[x]})" if notes and notes[x] else "") for x in shown)
         rest = f" and {len(rows) - SHOWN_IMAGES:,} more" if len(rows) > SHOWN_IMAGES else ""
-        lines.append(" = ".join(name for name, _ in zip(names, range(SHOWN_IMAGES), strict=False)) + rest)
-        ids += [survey.manifest.samples[row].id for row in rows[:SHOWN_IMAGES]]
+        lines.append(" = ".join(names) + rest)
+        ids += [survey.manifest.samples[row].id for row in shown]
     return tuple(lines), tuple(dict.fromkeys(filter(None, ids)))
 
 

@@ -53,7 +53,7 @@ def of_planes(planes: list[Image.Image]) -> Thumbnail:
     """Of the `planes` that `decode` gives. A transparent image is laid on white."""
     image = planes[0]
     if image.mode == "F":
-        return of_values(np.mean(planes, 0))
+        return of_values(np.array(planes).mean(0))
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     grey = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=4)

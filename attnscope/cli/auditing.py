@@ -14,7 +14,7 @@ from attnscope.cli import options
 if TYPE_CHECKING:
     from attnscope.schema.audit import Audit
 
-SHOWN = 5
+SHOWN, MOST_CAUSES = 5, 20
 
 
 def _by_cause(heading: str, causes: Mapping[str, str]) -> list[str]:
@@ -23,9 +23,10 @@ def _by_cause(heading: str, causes: Mapping[str, str]) -> list[str]:
     names: dict[str, list[str]] = {}
     for name, cause in causes.items():
         names.setdefault(cause, []).append(name)
-    return [f"{heading} {len(names[x]):,}, since {x}: {some(names[x], 3)}" for x in list(names)[: 4 * SHOWN]] + [
-        f"and {len(names) - 4 * SHOWN:,} more causes, which --json lists"
-    ] * (len(names) > 4 * SHOWN)
+    lines = [f"{heading} {len(found):,}, since {cause}: {some(found, 3)}" for cause, found in names.items()]
+    if len(lines) > MOST_CAUSES:
+        return [*lines[:MOST_CAUSES], f"and {len(lines) - MOST_CAUSES:,} more causes, which --json lists"]
+    return lines
 
 
 def _print(found: "Audit") -> None:
@@ -62,7 +63,7 @@ def audit(
     images: Annotated[Path, Argument(help="A folder, class folders, splits of class folders, or a CSV list.")],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, which lists every file.")] = False,
     out: Annotated[Path | None, Option(help="Write a clean, stratified split to this CSV file.")] = None,
-    masks: Annotated[Path | None, Option(help="A folder of masks, which are then not taken for images.")] = None,
+    masks: options.Masks = None,
     task: options.Task = None,
     splits: options.Splits = None,
     file_column: options.FileColumn = None,
