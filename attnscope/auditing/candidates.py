@@ -6,10 +6,9 @@ with the whole images through an inverted file (k-means cells), so that the time
 
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 COARSE = 16
 """The side of the thumbnails that are described."""
@@ -56,9 +55,7 @@ def _views() -> np.ndarray:
 
     shapes = [(x, x) for x in (1, 0.91, 0.82, 0.73, 0.64)]
     shapes += [x for wide, tall in ((1, 0.82), (0.91, 0.73), (1, 0.73)) for x in ((wide, tall), (tall, wide))]
-    views: list[ArrayLike] = [
-        [[w, 0, x], [0, h, y], [0, 0, 1]] for w, h in shapes for x, y in product(shifts(w), shifts(h))
-    ]
+    views: list[Any] = [[[w, 0, x], [0, h, y], [0, 0, 1]] for w, h in shapes for x, y in product(shifts(w), shifts(h))]
     views += [np.diag([x, x, 1]) for x in (0.91, 0.73)]
     for angle, share in product(np.radians([-18, -12, -6, 6, 12, 18]), (1, 0.82)):
         cos, sin = share * np.cos(angle), share * np.sin(angle)
