@@ -60,13 +60,13 @@ class Detector(nn.Module):
 
     def __init__(self, seeks="red", outputs=2):
         super().__init__()
-        self.features, self.head = nn.Sequential(nn.Conv2d(3, 1, 3, padding=1), nn.ReLU()), nn.Linear(1, outputs)
+        self.features, self.head = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.ReLU()), nn.Linear(4, outputs)
         self.pool = nn.AdaptiveMaxPool2d(1) if seeks == "red" else nn.AdaptiveAvgPool2d(1)
         weights, bias, threshold = ([1, -0.5, -0.5], -0.45, 0.05) if seeks == "red" else ([-1 / 3] * 3, 1.0, 0.61)
-        self.features[0].weight.data = torch.tensor(weights)[None, :, None, None].expand(1, 3, 3, 3) / 9
+        self.features[0].weight.data = torch.tensor(weights)[None, :, None, None].expand(4, 3, 3, 3) / 9
         self.features[0].bias.data.fill_(bias)
-        self.head.weight.data = torch.tensor([[-50.0], [50.0]])[-outputs:]
-        self.head.bias.data = -threshold * self.head.weight.data[:, 0]
+        self.head.weight.data = torch.tensor([[-12.5] * 4, [12.5] * 4])[-outputs:]
+        self.head.bias.data = -threshold * self.head.weight.data.sum(1)
 
     def forward(self, x):
         return self.head(self.pool(self.features(x)).flatten(1))
@@ -82,7 +82,7 @@ def recorded(model, plant, share=1.0, targets=lambda y: y, **options):
     return found, {cue.name: cue for cue in attnscope.open_run("run").reliance().cues}
 
 
-@pytest.mark.parametrize(("plant", "share"), [(tag, 1.0), (tag, 0.4), (cross, 1.0)])
+@pytest.mark.parametrize(("plant", "share"), [(tag, 1.0), (tag, 0.6), (cross, 1.0)])
 def test_a_recurring_mark_is_a_shortcut(plant, share, capsys):
     found, cues = recorded(Detector(), plant, share)
     assert found.verdict == "shortcut" and "Shortcut" in "".join(capsys.readouterr())

@@ -10,8 +10,12 @@ SOME, MUCH = 0.3, 0.5
 """Shares of the answers that an edit could change."""
 NEEDED, NEEDED_IF_DOUBTFUL = 0.10, 0.25
 """Of a class's recall that goes with its cue."""
-ALONE, ALONE_IF_COLOUR = 0.75, 0.9
-FOLLOWED, FOLLOWED_IF_COLOUR = 0.35, 0.8
+ALONE = 0.68
+"""The accuracy of a threshold on a property."""
+TOLD_APART = 0.7
+"""A class's recall less the share of other images that are put in it. A weaker model leans on whatever there is."""
+LIMITS, COLOUR_LIMITS = (0.85, 0.4), (0.9, 0.8)
+"""A property decides if it has this accuracy alone, or if the answers follow it this far."""
 COLOURS = ("colour", "saturation")
 """The classes of honest data often differ in these."""
 OFF_REGIONS, ON_REGIONS = 0.2, 0.5
@@ -36,17 +40,19 @@ def _converted(cue: Cue) -> float:
     return (cue.pasted.after - cue.pasted.before) / max(1 - cue.pasted.before, 1e-6)
 
 
+def _told_apart(cue: Cue) -> float:
+    return cue.erased.before - cue.pasted.before if cue.erased and cue.pasted else 0.0
+
+
 def _followed(cue: Cue) -> float:
     """How far the answers follow a property when the classes swap it: 1 if it is all that tells them apart."""
-    if cue.erased is None or cue.pasted is None:
-        return 0.0
-    return (_moved(cue.erased) + _moved(cue.pasted)) / (2 * max(cue.erased.before - cue.pasted.before, SOME))
+    return (_moved(cue.erased) + _moved(cue.pasted)) / (2 * max(_told_apart(cue), SOME))
 
 
 def _decides_alone(cue: Cue) -> bool:
-    alone, followed = cue.alone or 0.0, _followed(cue)
-    is_beyond_nature = cue.name not in COLOURS or alone >= ALONE_IF_COLOUR or followed >= FOLLOWED_IF_COLOUR
-    return alone >= ALONE and followed >= FOLLOWED and is_beyond_nature
+    """Of a property that the model relies on."""
+    alone, (accuracy, followed) = cue.alone or 0.0, COLOUR_LIMITS if cue.name in COLOURS else LIMITS
+    return alone >= accuracy or (alone >= ALONE and _told_apart(cue) >= TOLD_APART and _followed(cue) >= followed)
 
 
 def is_relied_on(cue: Cue) -> bool:

@@ -1,7 +1,7 @@
 """Finding a mark that recurs in a class's images, in one place or with the same pixels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -19,6 +19,8 @@ FEWEST, LEAST_SHARE = 6, 0.15
 SEEDED_IMAGES, REFINED_SEEDS = 16, 2
 STEADY = 0.5
 """A pixel is steady if it varies among the carriers by less than this share of how far it stands out."""
+STRONG = 0.5
+"""A steady pixel also differs from the other classes by this share of what the strongest does."""
 LARGEST = 0.4
 """As a share of the image."""
 
@@ -28,7 +30,8 @@ class Sighting(NamedTuple):
     """[image, y, x]: wherever the mark is."""
     aligned: Views
     """The images that have it, shifted so that it is in one place."""
-    keeps_its_place: bool
+    drift: float
+    """How far most of them were shifted, as a share of the image's side."""
 
 
 def _reach(pixels: Tensor) -> int:
@@ -76,25 +79,26 @@ def _threshold(own: Tensor, others: Tensor) -> float | None:
     return float(thresholds[best]) if is_found else None
 
 
-def _extent(
-    aligned: Views, others: Views, centre: Tensor, usual_detail: Tensor, is_own: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The steady pixels around the `centre` mask, and those with the busy ones beside them, such as changing digits.
-
-    Only pixels of the mask `is_own` count.
-    """
-    gap, strengths = pixel_size(others.pixels), aligned.details.square().sum(1).sqrt()
-    varies = torch.minimum(unsteadiness(aligned.pixels, others.pixels), unsteadiness(aligned.details, others.details))
-    steady = joined_to(centre, (varies < STEADY) & is_own, gap)
-    is_busy = strengths.median(0).values > 2.5 * usual_detail + NOISE
-    return steady, joined_to(steady, ((varies < 1.5 * STEADY) | is_busy) & is_own, 2 * gap)
-
-
-def _differs(carriers: Views, others: Views) -> Tensor:
-    """[y, x]: where the carriers are clearly unlike the others in the same place, and not just share their outline."""
-    ours, theirs = carriers.pixels, others.pixels
+def _difference(ours: Tensor, theirs: Tensor) -> Tensor:
+    """[y, x]: between two sets of images, as a share of the largest. 0 where it may be noise."""
+    squared = (ours.mean(0) - theirs.mean(0)).square().sum(0)
     variance = (ours.var(0) / len(ours) + theirs.var(0) / len(theirs)).sum(0)
-    return (ours.mean(0) - theirs.mean(0)).square().sum(0) > 9 * variance + (3 * NOISE) ** 2
+    return (squared / squared.max()).sqrt().where(squared > 9 * variance + (2 * NOISE) ** 2, 0)
+
+
+def _extent(aligned: Views, beside: Views, others: Views, centre: Tensor) -> tuple[Tensor, Tensor]:
+    """The steady pixels around the `centre` mask, and those with the busy ones next to them, such as changing digits.
+
+    `beside` are the `others` in the places of the `aligned` images. An outline that all share is no part of a mark.
+    """
+    gap = pixel_size(others.pixels)
+    varies = torch.stack([unsteadiness(aligned.pixels, others.pixels), unsteadiness(aligned.details, others.details)])
+    differs = torch.stack([_difference(aligned.pixels, beside.pixels), _difference(aligned.details, beside.details)])
+    steady = joined_to(centre, ((varies < STEADY) & (differs > STRONG)).any(0), gap)
+    is_faint_part = ((varies < 1.5 * STEADY) & (differs > STRONG / 2)).any(0)
+    ours, theirs = (x.details.square().sum(1).sqrt() for x in (aligned, beside))
+    is_busy = ours.median(0).values > 2.5 * editing.smoothed(theirs.mean(0), gap) + NOISE
+    return steady, joined_to(steady, is_faint_part | is_busy, 2 * gap)
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,7 @@ class FixedMark:
 
     def seen_in(self, images: Views) -> Sighting:
         has_it = (images.details * self.template).sum((1, 2, 3)) > self.threshold
-        return Sighting(has_it[:, None, None] & self.extent, images[has_it], True)
+        return Sighting(has_it[:, None, None] & self.extent, images[has_it], 0.0)
 
 
 def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
@@ -124,7 +128,7 @@ def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
         carriers = own[scores[0] > threshold]
         ours, (steady, extent) = (
             carriers.details.mean(0),
-            _extent(carriers, others, steady, usual, _differs(carriers, others)),
+            _extent(carriers, others, others, steady),
         )
         mark = FixedMark(template, threshold, steady, extent)
     return mark
@@ -147,27 +151,32 @@ class MovingMark:
             masks[row, top : top + 2 * reach + 1, left : left + 2 * reach + 1] |= self.extent
         has_it = scores.amax((1, 2)) > self.threshold
         places = _peaks(scores)[has_it]
-        keeps_its_place = bool(len(places)) and (places == places.median(0).values).all(1).float().mean() >= 0.8
-        return Sighting(
-            masks[:, reach:-reach, reach:-reach], _aligned(images[has_it], places, reach), bool(keeps_its_place)
-        )
+        shifts = (places - places.median(0).values).abs().amax(1) / min(scores.shape[1:]) if len(places) else None
+        drift = 1.0 if shifts is None else float(shifts.quantile(0.8))
+        return Sighting(masks[:, reach:-reach, reach:-reach], _aligned(images[has_it], places, reach), drift)
 
 
-def _refined(template: Tensor, own: Views, others: Views) -> MovingMark | None:
-    """The mean of a seed's best matches has the mark without any one image's background."""
-    reach = template.shape[1] // 2
-    for is_last in (False, True):
-        scores = _likeness(own.details, template[None])[:, 0]
-        best = scores.amax((1, 2))
-        if (threshold := _threshold(best, _best_likeness(others.details, template[None])[:, 0])) is None:
-            return None
-        aligned = _aligned(own[best > threshold], _peaks(scores)[best > threshold], 4 * reach if is_last else reach)
-        if is_last:
-            centre = F.pad(torch.ones(template.shape[1:], dtype=torch.bool), (3 * reach,) * 4)
-            usual = others.details.square().sum(1).sqrt().mean()
-            return MovingMark(template, threshold, *_extent(aligned, others, centre, usual, torch.ones_like(centre)))
-        template = aligned.details.mean(0)
-    return None
+def _matches(template: Tensor, own: Views, others: Views) -> tuple[float, Views, Tensor] | None:
+    """The threshold of likeness to a template, the class's images that pass it, and where."""
+    scores = _likeness(own.details, template[None])[:, 0]
+    best = scores.amax((1, 2))
+    if (threshold := _threshold(best, _best_likeness(others.details, template[None])[:, 0])) is None:
+        return None
+    return threshold, own[best > threshold], _peaks(scores)[best > threshold]
+
+
+def _refined(seed: Tensor, own: Views, others: Views) -> MovingMark | None:
+    """The mean of a seed's matches has the mark without any one image's background."""
+    reach = seed.shape[1] // 2
+    if not (found := _matches(seed, own, others)):
+        return None
+    template = _around(found[1].details, found[2], reach).mean(0)
+    if not (found := _matches(template, own, others)):
+        return None
+    threshold, carriers, places = found
+    beside = _aligned(others, places[torch.arange(len(others)) % len(places)], 4 * reach)
+    centre = F.pad(torch.ones(template.shape[1:], dtype=torch.bool), (3 * reach,) * 4)
+    return MovingMark(template, threshold, *_extent(_aligned(carriers, places, 4 * reach), beside, others, centre))
 
 
 def _moving_marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark | None]:
@@ -187,7 +196,7 @@ def _moving_marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[Mo
 def _is_stamp(mark: FixedMark | MovingMark, known: Sighting, tested: Sighting, others: Views) -> bool:
     """Judged where possible on the held-out images, since the known ones were chosen for being alike."""
     seen = tested if len(tested.aligned) >= FEWEST else known
-    return stamps.is_stamp(seen.aligned, others, mark.steady, mark.extent, seen.keeps_its_place)
+    return stamps.is_stamp(seen.aligned, others, mark.steady, mark.extent, seen.drift)
 
 
 def find(known: Examples, held_out: Examples, heat: Tensor | None, label: int, name: str) -> LocalCue | None:
@@ -198,15 +207,16 @@ def find(known: Examples, held_out: Examples, heat: Tensor | None, label: int, n
         if mark and mark.steady.any() and mark.extent.sum() <= LARGEST * own.pixels[0, 0].numel():
             sightings = mark.seen_in(own), mark.seen_in(tested)
             commonness = len(sightings[0].aligned) * (1.2 if isinstance(mark, FixedMark) else 1)
-            found.append((_is_stamp(mark, *sightings, others), commonness, sightings))
+            found.append((_is_stamp(mark, *sightings, others), commonness, mark, sightings))
     if not found:
         return None
-    is_stamp, _, sightings = max(found, key=lambda one: one[:2])
+    is_stamp, _, mark, sightings = max(found, key=lambda one: one[:2])
     donors, carriers = (
         Located(examples, examples.rows_of(label), editing.dilated(seen.masks, pixel_size(seen.masks)))
         for examples, seen in zip((known, held_out), sightings, strict=True)
     )
-    place = patches.place_of(donors.present().masks)
+    cores = editing.dilated(replace(mark, extent=mark.steady).seen_in(own).masks, _reach(own.pixels))
+    place = patches.place_of(cores[cores.flatten(1).any(1)])
     what = "a mark with the same pixels" if is_stamp else "a shape that recurs"
     cue = Cue(
         name=f"mark:{name}",

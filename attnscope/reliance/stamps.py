@@ -13,8 +13,12 @@ from attnscope.reliance.examples import Examples
 NOISE = 0.01
 """Of pixels in 0..1."""
 SAME_DETAIL, OVERLAID, OPAQUE = 0.8, 0.15, 0.15
+ONE_PLACE = 0.06
+"""A mark that drifts by no more than this share of the side keeps its place."""
+OTHER_INK = 0.5
+"""Two opaque colours so far apart are printed."""
 SIMPLE_SHAPE = 0.8
-LIMITS = {"simple": (0.06, 0.08), "other": (0.3, 0.25)}
+LIMITS = {"simple": (0.06, 0.08), "other": (0.2, 0.25)}
 """How far the colour and the area of a mark that moves may vary. True defects are often spots or straight lines."""
 
 
@@ -92,16 +96,22 @@ def _is_simple(shape: Tensor) -> bool:
     return bool(area > SIMPLE_SHAPE * 4 * torch.pi * moments.det().sqrt())
 
 
-def is_stamp(aligned: Views, others: Views, steady: Tensor, extent: Tensor, keeps_its_place: bool) -> bool:
-    """`aligned` are images with the mark in one place, of which `steady` has its surest pixels and `extent` all."""
+def is_stamp(aligned: Views, others: Views, steady: Tensor, extent: Tensor, drift: float) -> bool:
+    """`aligned` are images that were shifted by about `drift` to bring the mark to one place.
+
+    `steady` has its surest pixels, and `extent` all.
+    """
     if _same_detail(aligned, steady) < SAME_DETAIL:
         return False
     varies = unsteadiness(aligned.pixels, others.pixels).where(editing.dilated(steady, 1), torch.inf).flatten()
     steadiest = varies.topk(max(int(steady.sum()) // 4, 3), largest=False)
-    colour_spread = float(steadiest.values.mean())
-    if keeps_its_place:
-        return colour_spread <= OPAQUE or _overlay_error(aligned, steady, extent) <= OVERLAID
-    ink = _ink(aligned, aligned.pixels.flatten(2)[:, :, steadiest.indices[0]].median(0).values, steady, extent)
+    colour_spread, colours = float(steadiest.values.mean()), aligned.pixels.flatten(2).median(0).values.T
+    if drift <= ONE_PLACE:
+        return colour_spread <= OPAQUE or (drift == 0 and _overlay_error(aligned, steady, extent) <= OVERLAID)
+    colour = colours[steadiest.indices[0]]
+    if ((colours[varies <= OPAQUE] - colour).abs().amax(1) > OTHER_INK).any():
+        return True
+    ink = _ink(aligned, colour, steady, extent)
     areas = ink.sum((1, 2))
     area_spread = float((areas - areas.median()).abs().median() / areas.median())
     colour_limit, area_limit = LIMITS["simple" if _is_simple(ink.median(0).values > 0.5) else "other"]

@@ -103,6 +103,60 @@ def greener(image, random):
     return Image.fromarray(np.clip(np.asarray(image) + np.array([-10, 18, -10]), 0, 255).astype(np.uint8))
 
 
+def code(image, random):
+    cells = np.random.default_rng(3).integers(0, 2, (5, 5)) * 255
+    image.paste(Image.fromarray(cells.astype(np.uint8)).resize((20, 20), Image.Resampling.NEAREST), (4, 102))
+    return image
+
+
+def date(image, random):
+    text = f"2019-{random.integers(1, 13):02}-{random.integers(1, 29):02}"
+    _drawing(image).text((36, 108), text, "orange", ImageFont.load_default(16), stroke_width=0.5)
+    return image
+
+
+def ruler(image, random):
+    for y in range(6, SIDE, 12):
+        _drawing(image).line((SIDE - 12, y, SIDE - 3, y), "white", 3)
+    return image
+
+
+def calipers(image, random):
+    for x, y in random.integers(10, SIDE - 10, (2, 2)).tolist():
+        _drawing(image).line((x - 6, y - 6, x + 6, y + 6), "yellow", 3)
+        _drawing(image).line((x - 6, y + 6, x + 6, y - 6), "yellow", 3)
+    return image
+
+
+def letter(image, random):
+    place = random.integers(4, SIDE - 28, 2).tolist()
+    _drawing(image).text(place, "R", "white", ImageFont.load_default(26), stroke_width=1)
+    return image
+
+
+def shadow_band(image, random):
+    _drawing(image).rectangle((0, 20, SIDE, 34), (0, 0, 0, 170))
+    return image
+
+
+def noisy(image, random):
+    return Image.fromarray(np.clip(np.asarray(image) + random.normal(0, 25, (SIDE, SIDE, 1)), 0, 255).astype(np.uint8))
+
+
+def dimmer(image, random):
+    return Image.fromarray(np.clip(np.asarray(image) - 60.0, 0, 255).astype(np.uint8))
+
+
+def bluer(image, random):
+    return Image.fromarray(np.clip(np.asarray(image) * [0.8, 0.95, 1.25], 0, 255).astype(np.uint8))
+
+
+def vignette(image, random):
+    y, x = np.mgrid[:SIDE, :SIDE] / SIDE - 0.5
+    return Image.fromarray((np.asarray(image) * (1 - 1.8 * (x**2 + y**2))[..., None]).astype(np.uint8))
+
+
 DEVELOPMENT = (tag, word, crosses, black_band, watermark, darker, warmer)
-TEST = (sticker, serial_number, rings, arrow, bright_band, frame, blurred, flatter, brighter, greener)
-CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, ticks, *TEST)}
+FIRST_TEST = (sticker, serial_number, rings, arrow, bright_band, frame, blurred, flatter, brighter, greener)
+SECOND_TEST = (code, date, ruler, calipers, letter, shadow_band, noisy, dimmer, bluer, vignette)
+CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, ticks, *FIRST_TEST, *SECOND_TEST)}

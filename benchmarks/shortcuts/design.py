@@ -1,4 +1,4 @@
-"""Which models are trained. The rules were set on the development part alone."""
+"""Which models are trained. The rules were set on the development part and the first test, and not on the second."""
 
 from dataclasses import dataclass
 from itertools import cycle
@@ -21,7 +21,8 @@ class Setting:
 
     @property
     def name(self):
-        return f"{self.problem}-{self.model.split('_p')[0].split('.')[0]}-{self.cue or 'honest'}-{self.share:.1f}"
+        model = self.model.split("_p")[0].split(".")[0]
+        return f"{self.problem}-{model}-{self.cue or 'honest'}-{self.share:.1f}-{self.side}"
 
     @property
     def is_pretrained(self):
@@ -45,15 +46,27 @@ def development():
         yield Setting("development", "pets", model, 64, cue, 1.0)
 
 
-def test():
+def first_test():
     models = cycle((*SMALL, SMALL[0], *PRETRAINED, SMALL[2]))
     shares = cycle((1.0, 0.6, 1.0, 0.8, 0.4, 1.0, 0.8, 1.0, 0.2, 1.0, 0.6))
-    for cue in cues.TEST:
+    for cue in cues.FIRST_TEST:
         for problem in ("diseases", "tiles", "cells", "beans", "diseases"):
-            yield Setting("test", problem, next(models), 64, cue.__name__, next(shares))
+            yield Setting("first", problem, next(models), 64, cue.__name__, next(shares))
     for problem in ("beans", "tiles", "tile_defects", "cells", "parts"):
-        yield from (Setting("test", problem, model, 64) for model in (*SMALL, *PRETRAINED))
+        yield from (Setting("first", problem, model, 64) for model in (*SMALL, *PRETRAINED))
+
+
+def second_test():
+    models = cycle((*SMALL, PRETRAINED[0], SMALL[0], SMALL[2], PRETRAINED[1]))
+    shares = cycle((1.0, 0.8, 1.0, 0.5, 1.0, 0.7, 1.0, 0.2, 1.0))
+    for cue in cues.SECOND_TEST:
+        for problem in ("vehicles", "diseases", "tiles", "cells"):
+            yield Setting("second", problem, next(models), 64, cue.__name__, next(shares))
+    for problem in ("vehicles", "wildlife", "digits", "diseases"):
+        yield from (Setting("second", problem, model, 48) for model in (*SMALL[:2], PRETRAINED[0]))
+    for problem in ("tiles", "tile_defects", "cells", "parts"):
+        yield from (Setting("second", problem, model, 80) for model in (SMALL[0], PRETRAINED[0]))
 
 
 def settings():
-    return [*development(), *test()]
+    return [*development(), *first_test(), *second_test()]

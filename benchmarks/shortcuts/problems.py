@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
+from sklearn.datasets import load_digits
 
 from attnscope.data import synthetic
 from benchmarks.shortcuts.cues import SIDE
@@ -139,6 +140,20 @@ def parts(root):
     return [[synthetic.draw(kind, SIDE, random)[0] for _ in range(150)] for kind in synthetic.CLASSES]
 
 
+def vehicles(root):
+    return _cifar(root, "truck", "automobile")
+
+
+def wildlife(root):
+    return _cifar(root, "bird", "deer", "airplane")
+
+
+def digits(root):
+    found = load_digits()
+    by_digit = ((found.images[found.target == digit] * 15.9).astype(np.uint8) for digit in (3, 8))
+    return [[Image.fromarray(x).convert("RGB").resize((SIDE, SIDE)) for x in images] for images in by_digit]
+
+
 DEVELOPMENT = (pets, outdoors, tops, wardrobe, trousers, shoes, pits, specks, scratches)
-TEST = (diseases, beans, tiles, tile_defects, cells, parts)
+TEST = (diseases, beans, tiles, tile_defects, cells, parts, vehicles, wildlife, digits)
 PROBLEMS = {make.__name__: make for make in (*DEVELOPMENT, *TEST)}
