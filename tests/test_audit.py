@@ -89,6 +89,12 @@ def test_many_copies_of_one_picture_are_one_group():
     assert searched([*brightened, picture(1), picture(2)]).copies.tolist() == [0] * 40 + [1, 2]
 
 
+def test_a_series_of_sixteen_shots_is_one_thing():
+    noise = np.random.default_rng(0).normal(0, 2, (16, 64, 64, 1))
+    series = [Image.fromarray((np.asarray(picture(0)) + x).clip(0, 255).astype(np.uint8)) for x in noise]
+    assert searched([*series, *map(picture, range(1, 9))]).shots.tolist() == [0] * 16 + [*range(1, 9)]
+
+
 def test_parts_of_one_design_are_no_duplicates_but_a_copy_of_one_is():
     design = np.asarray(picture(1000), float)
     parts = [Image.fromarray((0.85 * design + 0.15 * np.asarray(picture(n))).astype(np.uint8)) for n in range(60)]

@@ -18,6 +18,8 @@ IMAGES_AT_ONCE = 192
 ALWAYS_TRIED, MOST_TRIED = 3, 8
 """Of an image's candidates. Those in between are tried as long as one of the last two matched."""
 CROWD_RANKS, SMALLEST_CROWD = (8, 11, 14), 12
+PAST_A_SERIES = 15
+"""Where the crowd shares the texture too and the candidate of this rank does not, the crowd is further shots."""
 COPY_TEXTURE = 0.35
 COPY_RESIDUAL = {0.85: 0.18, 1.0: 0.09}
 """By the correlation of texture, the share of the crowd's residual that a copy may have.
@@ -66,6 +68,9 @@ def _crowd(thumbnails: np.ndarray, found: Candidates, images: np.ndarray) -> np.
         ranks = (np.minimum(rank, offered[has_crowd] - 1) for rank in CROWD_RANKS)
         members = [comparing.with_candidates(thumbnails, found, images[has_crowd], x, False)[1][:2] for x in ranks]
         crowd[has_crowd] = np.median(members, 0).T
+    if len(rows := np.flatnonzero((crowd[:, 0] >= 1 - SHOT_MISMATCH) & (offered > PAST_A_SERIES))):
+        past = comparing.with_candidates(thumbnails, found, images[rows], np.full(len(rows), PAST_A_SERIES), False)[1]
+        crowd[rows, 0] = np.where(past.texture < COPY_TEXTURE, past.texture, crowd[rows, 0])
     return crowd
 
 
