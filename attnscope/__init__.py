@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from attnscope.data.listing import list_images
     from attnscope.diagnosis import diagnose
     from attnscope.diagnosis.evaluation import evaluate
+    from attnscope.diagnosis.subject import declare_subject
     from attnscope.models.loading import load_model
     from attnscope.schema.audit import Audit
     from attnscope.schema.capture import Capture, Layer
@@ -31,8 +32,8 @@ __version__ = version.VERSION
 __all__ = [
     "AttnscopeError", "Audit", "Capture", "DamageWarning", "Diagnosis", "Finding", "InputError", "Layer", "Manifest",
     "ModelError", "Predictions", "Preprocess", "Recorder", "Region", "Run", "RunError", "RunInfo", "Sample", "Task",
-    "TrainConfig", "audit", "capture", "capture_run", "compare", "diagnose", "evaluate", "list_images", "load_model",
-    "open_run", "train",
+    "TrainConfig", "audit", "capture", "capture_run", "compare", "declare_subject", "diagnose", "evaluate",
+    "list_images", "load_model", "open_run", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that reading a run never waits for torch.
@@ -42,6 +43,7 @@ _HOMES = {
     "data.listing": ("list_images",),
     "diagnosis": ("diagnose",),
     "diagnosis.evaluation": ("evaluate",),
+    "diagnosis.subject": ("declare_subject",),
     "models.loading": ("load_model",),
     "schema.audit": ("Audit",),
     "schema.capture": ("Capture", "Layer"),
