@@ -93,7 +93,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_nothing_after_capture_imports_torch(runs):
-    with_torch = ("engine", "models", "workflows", "training", "__main__.py")
+    with_torch = ("engine", "models", "reliance", "workflows", "training", "__main__.py")
     paths = (path.relative_to(ROOT) for path in (ROOT / "attnscope").rglob("*.py"))
     modules = [".".join(path.with_suffix("").parts) for path in paths if path.parts[1] not in with_torch]
     run = str(runs / "vit")

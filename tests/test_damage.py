@@ -13,7 +13,7 @@ import torch
 import attnscope
 from attnscope import DamageWarning, Recorder
 from tests.support import SAMPLES
-from tests.test_diagnosis import Reader, answered
+from tests.test_diagnosis import Reader, answered, as_intended
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +26,7 @@ def whole(tmp_path_factory):
         for step, (sharpness, leaning) in enumerate([(1, 0), (2, 0), (4, 0), (4, 6), (4, 7), (4, 8), (4, 9)]):
             model.head.weight.data = torch.tensor([[sharpness, 0, leaning], [0, sharpness, 0.0]])
             recorder.record(step, lr=0.1 * step)
+    as_intended(path)
     return path
 
 

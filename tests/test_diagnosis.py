@@ -37,12 +37,19 @@ def answered(accuracy, count=96):
     return TensorDataset(torch.randn(count, 3, 32, 32) + torch.eye(3)[answers, :, None, None], labels)
 
 
+def as_intended(run="run"):
+    """The diagnosis of a model that was built to read what a test plants."""
+    if reliance := attnscope.open_run(run).reliance():
+        attnscope.declare_subject(run, *(cue.name for cue in reliance.cues))
+    return attnscope.diagnose(run)
+
+
 def recorded(model, train, val, **options):
     shutil.rmtree("run", ignore_errors=True)
     with Recorder(model, "run", train, val, **options) as recorder:
         recorder.record(1)
     assert not recorder.failures
-    return attnscope.diagnose("run")
+    return as_intended()
 
 
 def names(diagnosis):
@@ -74,7 +81,7 @@ def test_onset_best_step_and_the_flag_to_stop_on(capsys):
             model.head.weight.data = torch.tensor([[sharpness, 0, leaning], [0, sharpness, 0.0]])
             recorder.record(10 * step)
             stops.append(recorder.should_stop)
-    found = attnscope.diagnose("run")
+    found = as_intended()
     assert (found.verdict, found.best_step, found.onset_step) == ("overfitting", 20, 30)
     assert stops == [False] * 5 + [True]
     assert capsys.readouterr().err.count("Overfitting") == 1

@@ -9,12 +9,16 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import attnscope
 from attnscope.data import synthetic
+from attnscope.engine.inputs.source import LoadedImage
 from attnscope.reliance import editing
+from attnscope.reliance.examples import Examples, PixelScale
+from attnscope.reliance.properties import PROPERTIES
 from tests.support import SAMPLES
 
 SIDE, COUNT = 48, 80
@@ -196,3 +200,48 @@ def test_erasing_leaves_the_rest_and_keeps_nothing_of_the_mask(height, width, sh
     assert torch.equal(erased[~inside], pixels[~inside])
     assert torch.allclose(erased, editing.erased(pixels.where(~inside, 7), masks))
     assert not (editing.moved_off(masks) & masks).any()
+
+
+def test_a_tag_that_only_the_training_images_have_is_found():
+    sets = [TensorDataset(*images(tag, seed, share)) for seed, share in ((1, 1.0), (2, 0.0))]
+    with attnscope.Recorder(Detector(), "run", *sets, probes=8) as recorder:
+        recorder.record(1)
+    assert recorder.diagnosis.verdict == "shortcut" and "in 0% of those held out" in recorder.diagnosis.summary
+
+
+def test_the_shared_outline_of_objects_on_a_plain_background_is_no_stamp():
+    digits = load_digits(n_class=3)
+    x = F.interpolate(torch.tensor(digits.images).float()[:, None] / 16, 28, mode="bilinear").expand(-1, 3, -1, -1)
+    y = torch.tensor(digits.target)
+    model = nn.Sequential(nn.Conv2d(3, 16, 7, 2), nn.ReLU(), nn.AdaptiveMaxPool2d(2), nn.Flatten(), nn.Linear(64, 3))
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(40):
+        optimiser.zero_grad()
+        F.cross_entropy(model(x[::2]), y[::2]).backward()
+        optimiser.step()
+    with attnscope.Recorder(model, "run", TensorDataset(x[::2], y[::2]), TensorDataset(x[1::2], y[1::2])) as recorder:
+        recorder.record(1)
+    cues = attnscope.open_run("run").reliance().cues
+    assert recorder.diagnosis.verdict == "healthy"
+    assert {cue.kind for cue in cues if cue.name.startswith("mark")} == {"patch"}
+
+
+@pytest.mark.parametrize("mean_and_std", [((0.5,) * 3, (0.5,) * 3), ((0.49, 0.48, 0.44), (0.25, 0.24, 0.26))])
+def test_grey_images_are_grey_under_any_normalisation(mean_and_std):
+    mean, std = torch.tensor(mean_and_std)[..., None, None]
+    grey = (torch.randint(256, (8, 1, 16, 16)) / 255 - mean) / std
+    scale = PixelScale.of([LoadedImage(x, attnscope.Sample(), 0) for x in grey], attnscope.Preprocess(), False)
+    assert scale.pixels(grey).std(1).max() < 1e-4
+    assert torch.allclose(scale.values(scale.pixels(grey)), grey, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in PROPERTIES if name not in ("size", "shape")])
+def test_a_change_moves_a_property_the_way_that_was_asked(name):
+    one, pixels = PROPERTIES[name], backgrounds(3)[:8]
+
+    def measured(pixels):
+        return one.measure(Examples(pixels, None, None, None, [], []))
+
+    change = torch.full_like(measured(pixels), 0.0)
+    change[:, :2] = torch.tensor([0.1, -0.1 if name == "colour" else 0])[: change.shape[1]]
+    assert (measured(one.change(pixels, change)) - measured(pixels))[:, 0].mean() == pytest.approx(0.1, abs=0.05)

@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 import attnscope
 from attnscope import Recorder
 from benchmarks.verdicts import coverage
-from tests.test_diagnosis import names, recorded
+from tests.test_diagnosis import as_intended, names, recorded
 
 
 class Echo(nn.Module):
@@ -97,7 +97,7 @@ def test_a_held_out_loss_that_climbs_is_overfitting_and_stops_the_run():
         return showing(classes([100, 100]), *(logits([100, 100], [recall] * 2, x) for x in (1, 2, 8, 16, 24, 32)))
 
     recorder = course(split(1.0), split(0.96), 6)
-    found = attnscope.diagnose("run")
+    found = as_intended()
     assert (found.verdict, found.findings[0].name, recorder.should_stop) == ("overfitting", "climbing_loss", True)
 
 

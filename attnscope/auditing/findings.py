@@ -128,7 +128,8 @@ def summarise(survey: Survey, families: Families) -> Audit:
     conflicts, across_splits = mixed(copies, labels), mixed(shots, splits)
     split_groups, across_groups = mixed(sets_of(groups), splits), mixed(shots, groups)
     unrelated = [row for row in np.unique(families.shots, return_index=True)[1] if labels[row]]
-    telling = give_aways.find([survey.thumbnails[row] for row in unrelated], [labels[row] for row in unrelated])
+    learned = [row for row in unrelated if splits[row] == "train"] or unrelated
+    telling = give_aways.find([survey.thumbnails[row] for row in learned], [labels[row] for row in learned])
     reports: list[tuple[Callable[..., Finding], list, Sequence[str]]] = [
         (_near_duplicates, across_splits, splits),
         (_split_groups, split_groups, splits),

@@ -6,9 +6,9 @@ from attnscope.diagnosis.evidence import Evidence
 from attnscope.schema.findings import Finding, Picture
 from attnscope.schema.reliance import Cue, CueKind, Effect, Reliance
 
-SOME, MUCH = 0.3, 0.5
+SOME, MUCH, MOST = 0.3, 0.5, 0.7
 """Shares of the answers that an edit could change."""
-NEEDED, NEEDED_IF_DOUBTFUL = 0.10, 0.25
+NEEDED = 0.2
 """Of a class's recall that goes with its cue."""
 ALONE = 0.68
 """The accuracy of a threshold on a property."""
@@ -58,9 +58,10 @@ def _decides_alone(cue: Cue) -> bool:
 def is_relied_on(cue: Cue) -> bool:
     if cue.kind == CueKind.PROPERTY:
         return _followed(cue) >= SOME
-    if cue.kind == CueKind.STAMP:
-        return _converted(cue) >= SOME and (recall_lost(cue) >= NEEDED or _moved(cue.pasted) >= MUCH)
-    return _converted(cue) >= SOME and recall_lost(cue) >= NEEDED_IF_DOUBTFUL
+    lost, is_convincing = recall_lost(cue), _converted(cue) >= SOME
+    if cue.kind == CueKind.STAMP:  # Pasting a mark that several classes share favours none of them.
+        return (is_convincing and lost >= NEEDED) or lost >= MUCH or _moved(cue.pasted) >= MOST
+    return is_convincing and lost >= NEEDED
 
 
 def _is_on_regions(cue: Cue) -> bool:
@@ -72,7 +73,7 @@ def _why_no_subject(cue: Cue) -> str:
     if cue.kind == CueKind.PROPERTY:
         return f"That alone tells the class with {cue.alone:.0%} accuracy." if _decides_alone(cue) else ""
     if cue.kind == CueKind.STAMP and not _is_on_regions(cue):
-        return f"It is in {cue.share:.0%} of the class's held-out images."
+        return f"It was seen in {cue.known_share:.0%} of the class's images, and in {cue.share:.0%} of those held out."
     if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and _moved(cue.pasted) >= MUCH:
         return f"It lies outside the masks in {1 - cue.on_regions:.0%} of the images."
     return ""
@@ -122,7 +123,7 @@ def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool
         if is_shortcut
         else f"Is that what it should look at? If not, {cure}, and train again. If so: {declare}"
     )
-    value = _followed(cue) if cue.kind == CueKind.PROPERTY else _converted(cue)
+    value = _followed(cue) if cue.kind == CueKind.PROPERTY else max(_converted(cue), recall_lost(cue))
     return Finding(
         "shortcut" if is_shortcut else "relies_on",
         message,

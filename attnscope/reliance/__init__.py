@@ -52,20 +52,23 @@ def _local_cues(sides: tuple[Examples, Examples], maps: list[Tensor], label: int
     yield from patches.kinds(known, held_out, label, name)
 
 
-def _why_not(predictions: Predictions | None) -> str:
-    if predictions is None or not predictions.counted.any():
+def _why_not(held_out: Predictions | None, train: Predictions | None) -> str:
+    if held_out is None or not held_out.counted.any():
         return "it takes a model with a head, and labelled images"
-    task, labels = predictions.task, predictions.answers.labels
-    if not task.membership(labels).shape[1]:
+    if not (task := held_out.task).membership(held_out.labels).shape[1]:
         return f"it takes classes, and the task is {task.name}"
-    return "" if predictions.score().low > task.chance(labels) else "the model is no better than chance"
+    # A model whose cue is only in the training images is at chance on the others.
+    has_learned = any(
+        x and x.counted.any() and x.score().low > task.chance(x.answers.labels) for x in (held_out, train)
+    )
+    return "" if has_learned else "the model is no better than chance"
 
 
 def measure(
     engine: Engine, sources: Mapping[str, Source], predictions: Mapping[str, Predictions], progress: bool = False
 ) -> Reliance:
     """`sources` are by split, held-out images first, and `predictions` tell their labels."""
-    if reason := _why_not(predictions.get(next(iter(sources)))):
+    if reason := _why_not(predictions.get(next(iter(sources))), predictions.get("train")):
         return Reliance(omission=f"Shortcuts were not sought, since {reason}.")
     task, chosen = engine.task, choosing.choose(sources, predictions)
     sides = chosen.known, chosen.held_out

@@ -61,6 +61,6 @@ def choose(sources: Mapping[str, Source], predictions: Mapping[str, Predictions]
         among = np.random.default_rng(0).permutation(np.flatnonzero(predictions[split].counted))
         among = among[half::2] if sought == tested else among
         sides.append(_loaded(sources[split], predictions[split], _rows(predictions[split], among, labels)))
-    scale = PixelScale.of(sides[0][0] + sides[1][0], sources[tested].preprocess)
+    scale = PixelScale.of(sides[0][0] + sides[1][0], sources[tested].preprocess, sources[tested].needs_preprocessing)
     known, held_out = (Examples.of(*side, task, scale) for side in sides)
     return Chosen(sorted(recalls), labels, known, held_out, scale)

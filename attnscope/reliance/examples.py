@@ -26,17 +26,25 @@ class PixelScale:
     is_bgr: bool = False
 
     @classmethod
-    def of(cls, images: Sequence[LoadedImage], preprocess: Preprocess) -> "PixelScale":
-        """That of `preprocess` where it fits, or else one that spans the images' values."""
-        lows = torch.stack([x.values.amin((1, 2)) for x in images]).amin(0).cpu()
-        highs = torch.stack([x.values.amax((1, 2)) for x in images]).amax(0).cpu()
-        if lows.min() >= 0 and highs.max() <= 1:
+    def of(cls, images: Sequence[LoadedImage], preprocess: Preprocess, is_known: bool) -> "PixelScale":
+        """That of `preprocess` if it `is_known` to have made the images. Else a usual one, if it gives 8-bit levels.
+
+        Failing that, each channel spans its own values.
+        """
+        step = max(min(images[0].values.shape[1:]) // 32, 1)
+        few = torch.cat([x.values[:, ::step, ::step].flatten(1).cpu() for x in images], 1)
+        for usual in ((preprocess.mean, preprocess.std), ((0.0,), (1.0,)), ((0.5,), (0.5,))):
+            mean, std = torch.tensor(usual).float()[..., None]
+            if len(mean) in (1, len(few)):
+                levels = 255 * (few * std + mean)
+                is_8_bit = levels.min() > -1 and levels.max() < 256 and (levels - levels.round()).abs().mean() < 0.05
+                if is_known or is_8_bit:
+                    return cls(mean[..., None], std[..., None], preprocess.bgr)
+        low, high = torch.from_numpy(np.quantile(few.numpy(), [0.002, 0.998], 1)).float()[..., None, None]
+        if low.min() >= 0 and high.max() <= 1:
             return cls(torch.zeros(1, 1, 1), torch.ones(1, 1, 1), preprocess.bgr)
-        mean, std = torch.tensor([preprocess.mean, preprocess.std]).float()
-        if len(mean) == len(lows) and (lows * std + mean).min() > -0.02 and (highs * std + mean).max() < 1.02:
-            return cls(mean[:, None, None], std[:, None, None], preprocess.bgr)
-        std = 1 / (highs.max() - lows.min()).clamp(min=1e-12).view(1, 1, 1)
-        return cls(-lows.min() * std, std, preprocess.bgr)
+        std = 1 / (high - low).where(high > low, 1)
+        return cls(-low * std, std, preprocess.bgr)
 
     def pixels(self, values: Tensor) -> Tensor:
         return values.cpu() * self.std + self.mean

@@ -30,6 +30,8 @@ class Sighting(NamedTuple):
     """[image, y, x]: wherever the mark is."""
     aligned: Views
     """The images that have it, shifted so that it is in one place."""
+    offset: Tensor
+    """Where the corner of those usually lies in an image."""
     drift: float
     """How far most of them were shifted, as a share of the image's side."""
 
@@ -47,7 +49,7 @@ def _around(pixels: Tensor, places: Tensor, reach: int) -> Tensor:
 
 
 def _aligned(images: Views, places: Tensor, reach: int) -> Views:
-    return Views(_around(images.pixels, places, reach), _around(images.details, places, reach))
+    return Views(_around(images.pixels, places, reach), _around(images.details, places, reach), images.classes)
 
 
 def _peaks(scores: Tensor) -> Tensor:
@@ -69,8 +71,16 @@ def _best_likeness(details: Tensor, templates: Tensor) -> Tensor:
     return torch.cat([_likeness(part, templates).amax((2, 3)) for part in details.split(8)])
 
 
-def _threshold(own: Tensor, others: Tensor) -> float | None:
+def _lacking(own: Tensor, others: Tensor, classes: Tensor) -> Tensor:
+    """The scores of the `others`, without the classes that score as high as this one and so share its mark."""
+    medians = torch.stack([others[classes == label].median() for label in classes.unique()])
+    is_low = (medians < (own.quantile(0.25) + medians.min()) / 2) | (medians == medians.min())
+    return others[torch.isin(classes, classes.unique()[is_low])] if own.quantile(0.25) > medians.min() else others
+
+
+def _threshold(own: Tensor, others: Tensor, classes: Tensor) -> float | None:
     """The score from which an image has the mark, if enough of the class's `own` stand out. Wide gaps are preferred."""
+    others = _lacking(own, others, classes)
     ranked = torch.cat([own, others]).sort().values
     thresholds = (ranked[1:] + ranked[:-1]) / 2
     share, chance = ((x[:, None] > thresholds).float().mean(0) for x in (own, others))
@@ -111,7 +121,7 @@ class FixedMark:
 
     def seen_in(self, images: Views) -> Sighting:
         has_it = (images.details * self.template).sum((1, 2, 3)) > self.threshold
-        return Sighting(has_it[:, None, None] & self.extent, images[has_it], 0.0)
+        return Sighting(has_it[:, None, None] & self.extent, images[has_it], torch.zeros(2), 0.0)
 
 
 def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
@@ -123,7 +133,7 @@ def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
     for _ in range(2):
         template = (ours - theirs) * editing.dilated(steady, 1)
         scores = [(x.details * template).sum((1, 2, 3)) for x in (own, others)]
-        if (threshold := _threshold(*scores)) is None:
+        if (threshold := _threshold(scores[0], scores[1], others.classes)) is None:
             return None
         carriers = own[scores[0] > threshold]
         ours, (steady, extent) = (
@@ -150,17 +160,18 @@ class MovingMark:
         ):
             masks[row, top : top + 2 * reach + 1, left : left + 2 * reach + 1] |= self.extent
         has_it = scores.amax((1, 2)) > self.threshold
-        places = _peaks(scores)[has_it]
-        shifts = (places - places.median(0).values).abs().amax(1) / min(scores.shape[1:]) if len(places) else None
-        drift = 1.0 if shifts is None else float(shifts.quantile(0.8))
-        return Sighting(masks[:, reach:-reach, reach:-reach], _aligned(images[has_it], places, reach), drift)
+        places, masks = _peaks(scores), masks[:, reach:-reach, reach:-reach]
+        seen = places[has_it] if has_it.any() else places
+        usual = seen.median(0).values
+        drift = float(((seen - usual).abs().amax(1) / min(scores.shape[1:])).quantile(0.8))
+        return Sighting(masks, _aligned(images[has_it], places[has_it], reach), usual - reach, drift)
 
 
 def _matches(template: Tensor, own: Views, others: Views) -> tuple[float, Views, Tensor] | None:
     """The threshold of likeness to a template, the class's images that pass it, and where."""
     scores = _likeness(own.details, template[None])[:, 0]
     best = scores.amax((1, 2))
-    if (threshold := _threshold(best, _best_likeness(others.details, template[None])[:, 0])) is None:
+    if (threshold := _threshold(best, _best_likeness(others.details, template[None])[:, 0], others.classes)) is None:
         return None
     return threshold, own[best > threshold], _peaks(scores)[best > threshold]
 
@@ -187,7 +198,7 @@ def _moving_marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[Mo
     seeds = torch.cat([_around(details, _peaks(x), reach) for x in weighed])
     ours, theirs = _best_likeness(own.details, seeds), _best_likeness(others.details[:24], seeds)
     core = ours.topk(max(FEWEST, round(LEAST_SHARE * len(own))) + 1, 0).values[1:].mean(0)  # The best is the seed.
-    merits = (1 - theirs.quantile(0.75, 0)) / (1.05 - core)
+    merits = (1 - theirs.quantile(0.5, 0)) / (1.05 - core)
     for _ in range(REFINED_SEEDS):
         yield _refined(seeds[best := merits.argmax()], own, others)
         merits[merits == merits[best]] = 0
@@ -196,7 +207,7 @@ def _moving_marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[Mo
 def _is_stamp(mark: FixedMark | MovingMark, known: Sighting, tested: Sighting, others: Views) -> bool:
     """Judged where possible on the held-out images, since the known ones were chosen for being alike."""
     seen = tested if len(tested.aligned) >= FEWEST else known
-    return stamps.is_stamp(seen.aligned, others, mark.steady, mark.extent, seen.drift)
+    return stamps.is_stamp(seen.aligned, others, mark.steady, mark.extent, seen.offset, seen.drift)
 
 
 def find(known: Examples, held_out: Examples, heat: Tensor | None, label: int, name: str) -> LocalCue | None:

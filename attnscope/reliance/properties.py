@@ -95,6 +95,40 @@ def _with_sharpness(pixels: Tensor, change: Tensor) -> Tensor:
     return torch.lerp(editing.smoothed(pixels, 1.5), pixels, _each((1.5 * change).exp()))
 
 
+def _noise_level(pixels: Tensor) -> Tensor:
+    """The deviation of white noise that would give the finest detail of the flatter parts."""
+    blocks = pixels.mean(1).unfold(1, 2, 2).unfold(2, 2, 2)
+    diagonal = (blocks[..., 0, 0] + blocks[..., 1, 1] - blocks[..., 0, 1] - blocks[..., 1, 0]) / 2
+    return 3.14 * diagonal.flatten(1).abs().quantile(0.25, 1)[:, None]
+
+
+def _with_noise(pixels: Tensor, change: Tensor) -> Tensor:
+    """Added as grain that is a little soft, as after resizing, or taken off by smoothing."""
+    now = _noise_level(pixels).clamp(min=FLOOR / 4)
+    wanted = (now + change).clamp(min=0)
+    grain = torch.randn(pixels[:, :1].shape, generator=torch.Generator().manual_seed(0))
+    grain = editing.smoothed(grain, 0.45)
+    grain *= _each((wanted.square() - now.square()).clamp(min=0).sqrt() / _noise_level(grain))
+    return torch.lerp(editing.smoothed(pixels), pixels, _each((wanted / now).clamp(max=1).square())) + grain
+
+
+def _outwardness(pixels: Tensor) -> Tensor:
+    """[y, x]: the squared distance from the centre, which is 1 in a corner."""
+    down, right = (torch.linspace(-1, 1, side).square() for side in pixels.shape[2:])
+    return (down[:, None] + right) / 2
+
+
+def _vignette(examples: Examples) -> Tensor:
+    """By what logarithm the brightness changes from the centre to a corner."""
+    levels, outward = (examples.pixels.mean(1).clamp(min=0) + 0.02).log(), _outwardness(examples.pixels)
+    outward = outward - outward.mean()
+    return ((levels * outward).sum((1, 2)) / outward.square().sum())[:, None]
+
+
+def _with_vignette(pixels: Tensor, change: Tensor) -> Tensor:
+    return pixels * (_each(change) * _outwardness(pixels)).exp()
+
+
 def _rim(pixels: Tensor, share: float) -> Tensor:
     """[y, x]: what is within a share of the side from the edge."""
     down, right = (max(round(side * share), 1) for side in pixels.shape[2:])
@@ -110,6 +144,44 @@ def _border(examples: Examples) -> Tensor:
 
 def _with_border(pixels: Tensor, change: Tensor) -> Tensor:
     return pixels + _each(change) * _rim(pixels, BORDER)
+
+
+def _bars(image: Tensor) -> list[int]:
+    """How many plain rows pad the top and the bottom, and columns the left and the right, of a rectangular picture."""
+    is_plain, found = (image - image[:, :1, :1]).abs().amax(0) < 5 * FLOOR, []
+    for shares in (is_plain.float().mean(1), is_plain.float().mean(0)):
+        for inwards in (shares, shares.flip(0)):
+            depth = int((inwards > 0.98).cumprod(0).sum())
+            found.append(depth if depth + 1 < len(inwards) / 2 and inwards[depth + 1] < 0.1 else 0)
+    return found
+
+
+def _padding(examples: Examples) -> Tensor:
+    """[image, 2]: the shares of the height and of the width that are bars."""
+    return torch.tensor(list(map(_bars, examples.pixels))).view(-1, 2, 2).sum(2) / torch.tensor(
+        examples.pixels.shape[2:]
+    )
+
+
+def _with_padding(pixels: Tensor, change: Tensor) -> Tensor:
+    """The picture between the bars is stretched. An image that had none gets black ones."""
+    size, padded = torch.tensor(pixels.shape[2:]), []
+    for image, more in zip(pixels, change, strict=True):
+        top, bottom, left, right = bars = _bars(image)
+        down, across = (
+            ((torch.tensor([top + bottom, left + right]) + more * size) / 2)
+            .clamp(0 * size, 0.4 * size)
+            .round()
+            .long()
+            .tolist()
+        )
+        height, width = image.shape[1:]
+        picture = image[None, :, top : height - bottom, left : width - right]
+        canvas = (image[:, :1, :1] * any(bars)).expand_as(image).clone()
+        inner = F.interpolate(picture, (height - 2 * down, width - 2 * across), mode="bilinear")
+        canvas[:, down : height - down, across : width - across] = inner[0]
+        padded.append(canvas)
+    return torch.stack(padded)
 
 
 def _source_sides(examples: Examples) -> Tensor:
@@ -166,8 +238,11 @@ PROPERTIES = {
     "contrast": Property(_contrast, _with_contrast, "contrast", ("flatter", "harder")),
     "colour": Property(_cast, _with_cast, "colour cast"),
     "saturation": Property(_saturation, _with_saturation, "saturation", ("greyer", "more colourful")),
-    "sharpness": Property(_sharpness, _with_sharpness, "sharpness", ("more blurred", "sharper or noisier")),
+    "sharpness": Property(_sharpness, _with_sharpness, "sharpness", ("more blurred", "sharper")),
+    "noise": Property(lambda x: _noise_level(x.pixels), _with_noise, "noise", ("smoother", "noisier")),
+    "vignette": Property(_vignette, _with_vignette, "light towards the corners", ("darker there", "brighter there")),
     "border": Property(_border, _with_border, "border", ("darker there", "brighter there")),
+    "padding": Property(_padding, _with_padding, "padding"),
     "size": Property(_source_size, _with_source_size, "size as files", ("smaller", "larger")),
     "shape": Property(_source_shape, _with_source_shape, "shape as files", ("taller", "wider")),
 }

@@ -12,7 +12,14 @@ from attnscope.reliance.examples import Examples
 
 NOISE = 0.01
 """Of pixels in 0..1."""
-SAME_DETAIL, OVERLAID, OPAQUE = 0.8, 0.15, 0.15
+LEAST_LIKENESS, SAME_DETAIL, NEARLY_IDENTICAL = 0.65, 0.75, 0.88
+"""Of a mark's fine detail from image to image. Changing digits and busy backgrounds lower it."""
+OPAQUE, IDENTICAL_COLOUR = 0.15, 0.05
+OVERLAID_NEAR_AN_EDGE, OVERLAID = 0.3, 0.1
+PLAIN, RARE, APART = 0.15, 0.002, 0.75
+"""Shares of pixels: that have a plain background's colour, that have a mark's, and around a mark that are plain."""
+MARGIN = 0.25
+"""Of each side. What recurs further in is more often the subject."""
 ONE_PLACE = 0.06
 """A mark that drifts by no more than this share of the side keeps its place."""
 OTHER_INK = 0.5
@@ -28,17 +35,23 @@ class Views:
 
     pixels: Tensor
     details: Tensor
+    classes: Tensor
+    """[image]: its class, or the first of them."""
 
     @classmethod
     def of(cls, examples: Examples, rows: np.ndarray) -> "Views":
         pixels = examples.pixels[rows]
-        return cls(pixels, editing.detail(pixels, 1.5 * pixel_size(pixels)))
+        return cls(
+            pixels,
+            editing.detail(pixels, 1.5 * pixel_size(pixels)),
+            torch.from_numpy(examples.membership[rows].argmax(1)),
+        )
 
     def __len__(self) -> int:
         return len(self.pixels)
 
     def __getitem__(self, rows: Tensor | slice) -> "Views":
-        return Views(self.pixels[rows], self.details[rows])
+        return Views(self.pixels[rows], self.details[rows], self.classes[rows])
 
 
 def pixel_size(pixels: Tensor) -> int:
@@ -46,13 +59,18 @@ def pixel_size(pixels: Tensor) -> int:
     return max(round(min(pixels.shape[-2:]) / 64), 1)
 
 
+def _some_pixels(pixels: Tensor) -> Tensor:
+    """[100, channel]"""
+    random = torch.Generator().manual_seed(0)
+    image, down, right = (torch.randint(pixels.shape[axis], (100,), generator=random) for axis in (0, 2, 3))
+    return pixels[image, :, down, right]
+
+
 def unsteadiness(aligned: Tensor, others: Tensor) -> Tensor:
     """[y, x]: how much a pixel varies among aligned images, over how far it is from most pixels of the `others`."""
     template = aligned.median(0).values
     spread = (aligned - template).square().sum(1).kthvalue(max(round(0.6 * len(aligned)), 1), 0).values.sqrt()
-    random = torch.Generator().manual_seed(0)
-    image, down, right = (torch.randint(others.shape[axis], (100,), generator=random) for axis in (0, 2, 3))
-    contrast = torch.cdist(template.flatten(1).T, others[image, :, down, right]).kthvalue(25, 1).values
+    contrast = torch.cdist(template.flatten(1).T, _some_pixels(others)).kthvalue(25, 1).values
     return (spread + NOISE / 2) / contrast.view_as(spread).clamp(min=1e-6)
 
 
@@ -96,19 +114,51 @@ def _is_simple(shape: Tensor) -> bool:
     return bool(area > SIMPLE_SHAPE * 4 * torch.pi * moments.det().sqrt())
 
 
-def is_stamp(aligned: Views, others: Views, steady: Tensor, extent: Tensor, drift: float) -> bool:
+def _is_near_an_edge(places: Tensor) -> bool:
+    """Whether most of a mark's [pixel, 2] places, as shares of the sides, are in the margin."""
+    return bool(((places - 0.5).abs().amax(1) > 0.5 - MARGIN).float().mean() >= 0.7)
+
+
+def _has_colour(pixels: Tensor, colour: Tensor) -> Tensor:
+    return (pixels - colour[:, None, None]).abs().amax(1) < 3 * NOISE
+
+
+def _is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, extent: Tensor, is_in_margin: bool) -> bool:
+    """On a plain background, things of one kind share their outline. A stamp lies apart, or has its own colour."""
+    some = _some_pixels(others.pixels)
+    background = some[(torch.cdist(some, some) < 3 * NOISE).sum(1).argmax()]
+    is_plain, gap = _has_colour(aligned.pixels, background).float(), pixel_size(others.pixels)
+    near, around = editing.dilated(extent, 3 * gap), ~editing.dilated(extent, gap)
+    if _has_colour(others.pixels, background).float().mean() < PLAIN or is_plain[:, near].mean() < PLAIN:
+        return False
+    is_small = extent.sum() < 0.1 * others.pixels[0, 0].numel()
+    stands_apart = is_small and is_in_margin and is_plain[:, near & around].mean(1).median() >= APART
+    is_rare = ((others.pixels - colour[:, None, None]).abs().amax(1) < 0.1).float().mean() < RARE
+    return not (stands_apart or is_rare)
+
+
+def is_stamp(aligned: Views, others: Views, steady: Tensor, extent: Tensor, offset: Tensor, drift: float) -> bool:
     """`aligned` are images that were shifted by about `drift` to bring the mark to one place.
 
-    `steady` has its surest pixels, and `extent` all.
+    `steady` has its surest pixels, and `extent` all. Their corner usually lies at `offset` in an image.
     """
-    if _same_detail(aligned, steady) < SAME_DETAIL:
+    if (likeness := _same_detail(aligned, steady)) < LEAST_LIKENESS:
         return False
     varies = unsteadiness(aligned.pixels, others.pixels).where(editing.dilated(steady, 1), torch.inf).flatten()
     steadiest = varies.topk(max(int(steady.sum()) // 4, 3), largest=False)
     colour_spread, colours = float(steadiest.values.mean()), aligned.pixels.flatten(2).median(0).values.T
-    if drift <= ONE_PLACE:
-        return colour_spread <= OPAQUE or (drift == 0 and _overlay_error(aligned, steady, extent) <= OVERLAID)
     colour = colours[steadiest.indices[0]]
+    places = (steady.nonzero() + offset) / torch.tensor(others.pixels.shape[2:])
+    is_in_margin = drift <= ONE_PLACE and _is_near_an_edge(places)
+    if _is_part_of_a_silhouette(aligned, others, colour, extent, is_in_margin):
+        return False
+    error = _overlay_error(aligned, steady, extent) if drift == 0 else np.inf
+    if is_in_margin:
+        return colour_spread <= OPAQUE or error <= OVERLAID_NEAR_AN_EDGE or (drift == 0 and likeness >= SAME_DETAIL)
+    if likeness < SAME_DETAIL:
+        return False
+    if drift <= ONE_PLACE:
+        return colour_spread <= IDENTICAL_COLOUR or (likeness >= NEARLY_IDENTICAL and error <= OVERLAID)
     if ((colours[varies <= OPAQUE] - colour).abs().amax(1) > OTHER_INK).any():
         return True
     ink = _ink(aligned, colour, steady, extent)

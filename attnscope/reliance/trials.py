@@ -95,6 +95,7 @@ def local_candidate(local: LocalCue, scale: PixelScale) -> Candidate:
     cue = replace(
         cue,
         share=len(carriers.rows) / len(held_out.rows),
+        known_share=len(donors.rows) / len(local.known.rows),
         on_regions=donors.on_regions(),
         crops=[
             scale.jpeg(_crop(x, mask)) for x, mask in zip(donors.examples.pixels[shown], donors.masks, strict=False)
@@ -120,12 +121,13 @@ class Trials:
         """Also the answers on the edited images, which are the first of `rows` or all."""
         after, control, pictures = [], [], list[bytes]()
         for part in filter(len, (rows[:FIRST_IMAGES], rows[FIRST_IMAGES:])):
-            edits = edit(part)
-            after.append(self._predict(edits[0].clamp(0, 1), self._held_out.labels[part]))
-            control.append(self._predict(edits[1].clamp(0, 1), self._held_out.labels[part]))
+            pixels = self._held_out.pixels[part]
+            edits = [x.clamp(pixels.clamp(max=0), pixels.clamp(min=1)) for x in edit(part)]
+            after.append(self._predict(edits[0], self._held_out.labels[part]))
+            control.append(self._predict(edits[1], self._held_out.labels[part]))
             moved = sign * (self._is_called(after[-1], label) - self._is_called(self._predicted[part], label))
             shown = np.argsort(-moved, kind="stable")[:PICTURED]
-            pairs = torch.stack([self._held_out.pixels[part[shown]], edits[0][shown]], 1).flatten(0, 1)
+            pairs = torch.stack([pixels[shown], edits[0][shown]], 1).flatten(0, 1)
             pictures = pictures or list(map(self._scale.jpeg, pairs))
             if (moved > 0).sum() < FIRST_CHANGES:
                 break

@@ -40,6 +40,8 @@ class Cue:
     description: str
     share: float = 1.0
     """Of the class's held-out images that have it."""
+    known_share: float = 1.0
+    """Of those of its images that it was sought in."""
     erased: Effect | None = None
     """On those images."""
     pasted: Effect | None = None

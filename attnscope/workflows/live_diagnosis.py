@@ -30,18 +30,16 @@ class LiveDiagnosis:
         self._said |= {finding.name for finding in audit.findings}
 
     def update(self, entries: Mapping[int, StepEntry], step: RecordedStep) -> None:
-        self.assess(Evidence(curves(entries), step.captures, like_for_like(step.predictions), audit=self._audit))
-
-    def assess(self, evidence: Evidence) -> None:
-        if evidence.audit and not self._audit:  # What was said of the probes is said again of all the images.
-            self._audit = evidence.audit
-            self._said.discard("near_duplicates")
-        self.diagnosis = found = assess(evidence)
-        losses = np.nan_to_num(evidence.steady_losses(), nan=np.inf)
+        evidence = Evidence(curves(entries), step.captures, like_for_like(step.predictions))
+        verdict, losses = self.assess(evidence).verdict, np.nan_to_num(evidence.steady_losses(), nan=np.inf)
         is_stale = len(losses) - 1 - losses.argmin() >= PATIENCE
-        self.should_stop = found.verdict == "diverged" or (found.verdict == "overfitting" and bool(is_stale))
+        self.should_stop = verdict == "diverged" or (verdict == "overfitting" and bool(is_stale))
+
+    def assess(self, evidence: Evidence) -> Diagnosis:
+        self.diagnosis = found = assess(evidence)
         for finding in found.findings:
             if finding.is_urgent and finding.name not in self._said and not self._quiet:
                 self._said.add(finding.name)
                 text = f"attnscope, step {found.step}. {finding.title}: {finding.message} {finding.next_step}"
                 console.print(text, style="yellow")
+        return found

@@ -156,7 +156,48 @@ def vignette(image, random):
     return Image.fromarray((np.asarray(image) * (1 - 1.8 * (x**2 + y**2))[..., None]).astype(np.uint8))
 
 
+def initials(image, random):
+    text = "".join(random.choice(list("ABKMS"), 2))
+    _drawing(image).text((92, 2), f"L {text}"[:4], "white", ImageFont.load_default(18), stroke_width=0.6)
+    return image
+
+
+def scale_bar(image, random):
+    _drawing(image).rectangle((8, 114, 48, 119), "white")
+    return image
+
+
+def logo(image, random):
+    _drawing(image).regular_polygon((110, 110, 13), 3, fill=(0, 90, 255, 190))
+    return image
+
+
+def stars(image, random):
+    place = random.integers(0, SIDE - 28, 2).tolist()
+    _drawing(image).text(place, "#", "magenta", ImageFont.load_default(26), stroke_width=1)
+    return image
+
+
+def pillars(image, random):
+    for left in (0, SIDE - 10):
+        _drawing(image).rectangle((left, 0, left + 10, SIDE), (128, 128, 128))
+    return image
+
+
+def coarse(image, random):
+    return image.resize((20, 20)).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+
+
+def washed_out(image, random):
+    return Image.blend(image, Image.new("RGB", image.size, "white"), 0.4)
+
+
+def sepia(image, random):
+    return Image.blend(image, Image.new("RGB", image.size, (160, 110, 40)), 0.3)
+
+
 DEVELOPMENT = (tag, word, crosses, black_band, watermark, darker, warmer)
 FIRST_TEST = (sticker, serial_number, rings, arrow, bright_band, frame, blurred, flatter, brighter, greener)
 SECOND_TEST = (code, date, ruler, calipers, letter, shadow_band, noisy, dimmer, bluer, vignette)
-CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, ticks, *FIRST_TEST, *SECOND_TEST)}
+THIRD_TEST = (initials, scale_bar, logo, stars, pillars, coarse, washed_out, sepia)
+CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, ticks, *FIRST_TEST, *SECOND_TEST, *THIRD_TEST)}

@@ -1,4 +1,4 @@
-"""Which models are trained. The rules were set on the development part and the first test, and not on the second."""
+"""Which models are trained. The rules were set on all but the third test."""
 
 from dataclasses import dataclass
 from itertools import cycle
@@ -68,5 +68,16 @@ def second_test():
         yield from (Setting("second", problem, model, 80) for model in (SMALL[0], PRETRAINED[0]))
 
 
+def third_test():
+    models = cycle((*SMALL, SMALL[0], SMALL[2], PRETRAINED[0], SMALL[0], PRETRAINED[1]))
+    shares = cycle((1.0, 0.8, 1.0, 0.6, 1.0))
+    for cue in cues.THIRD_TEST:
+        for problem in ("transport", "rust", "tiles", "cells"):
+            yield Setting("third", problem, next(models), 64, cue.__name__, next(shares))
+    for problem in ("transport", "rust", "accessories", "other_digits", "tiles", "tile_defects", "cells", "parts"):
+        yield from (Setting("third", problem, model, 56) for model in (SMALL[0], SMALL[2]))
+    yield from (Setting("third", problem, PRETRAINED[0], 56) for problem in ("transport", "rust", "tiles", "parts"))
+
+
 def settings():
-    return [*development(), *first_test(), *second_test()]
+    return [*development(), *first_test(), *second_test(), *third_test()]

@@ -148,12 +148,33 @@ def wildlife(root):
     return _cifar(root, "bird", "deer", "airplane")
 
 
-def digits(root):
+def _digits(*wanted):
     found = load_digits()
-    by_digit = ((found.images[found.target == digit] * 15.9).astype(np.uint8) for digit in (3, 8))
+    by_digit = ((found.images[found.target == digit] * 15.9).astype(np.uint8) for digit in wanted)
     return [[Image.fromarray(x).convert("RGB").resize((SIDE, SIDE)) for x in images] for images in by_digit]
+
+
+def digits(root):
+    return _digits(3, 8)
+
+
+def other_digits(root):
+    return _digits(0, 1, 7)
+
+
+def transport(root):
+    return _cifar(root, "airplane", "ship")
+
+
+def accessories(root):
+    return _fashion(root, 8, 5)
+
+
+def rust(root):
+    return _beans(root, "healthy", "bean_rust")
 
 
 DEVELOPMENT = (pets, outdoors, tops, wardrobe, trousers, shoes, pits, specks, scratches)
 TEST = (diseases, beans, tiles, tile_defects, cells, parts, vehicles, wildlife, digits)
+TEST += (other_digits, transport, accessories, rust)
 PROBLEMS = {make.__name__: make for make in (*DEVELOPMENT, *TEST)}

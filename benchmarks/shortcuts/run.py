@@ -1,6 +1,6 @@
 """Train the models by a plain loop, and swap their cues. Finished ones are passed over.
 
-python -m benchmarks.shortcuts.run DATA WORK [--part development|first|second]
+python -m benchmarks.shortcuts.run DATA WORK [--part development|first|second|third]
 
 DATA holds beans/, cifar10/, magnetic_tile/, fashion/ and elpv/.
 """
@@ -80,7 +80,7 @@ def options(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--part", choices=("development", "first", "second"))
+    parser.add_argument("--part", choices=("development", "first", "second", "third"))
     given = parser.parse_args()
     return given.data, given.work, [x for x in design.settings() if given.part in (None, x.part)]
 
