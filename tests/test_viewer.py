@@ -59,7 +59,7 @@ def select(page, label, option):
 
 
 def sees(page, text):
-    expect(page.get_by_text(text).first).to_be_visible()
+    expect(page.get_by_text(text).filter(visible=True).first).to_be_visible()
 
 
 def test_every_page(page, port):

@@ -62,7 +62,9 @@ def _leaks_among_probes(evidence: Evidence) -> Finding | None:
     )
     shown = tuple(map(" = ".join, zip(held_out["evidence"], train["evidence"], strict=True)))
     ids = tuple(dict.fromkeys(held_out["images"] + train["images"]))
-    return Finding("near_duplicates", message, len(pairs) / len(ours), LEAKED, findings.AGAINST_LEAKS, shown, ids)
+    # Among so few images, look-alikes pass for shots more easily. The audit at the run's end settles it.
+    share = len(pairs) / len(ours)
+    return Finding("near_duplicates", message, share, LEAKED, findings.AGAINST_LEAKS, shown, ids, is_urgent=False)
 
 
 def leaks(evidence: Evidence) -> Finding | None:

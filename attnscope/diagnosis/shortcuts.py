@@ -18,24 +18,26 @@ LIMITS, COLOUR_LIMITS = (0.85, 0.4), (0.9, 0.8)
 """A property decides if it has this accuracy alone, or if the answers follow it this far."""
 COLOURS = ("colour", "saturation")
 """The classes of honest data often differ in these."""
+ONE_WAY = ("saturation", "sharpness", "noise", "size", "shape")
+"""What these take from an image cannot be put back. The others must move the answers both ways."""
 OFF_REGIONS, ON_REGIONS = 0.2, 0.5
 MOST_QUESTIONS = 3
 
 
-def _moved(effect: Effect | None) -> float:
-    """The share of answers that an edit changes beyond its control, or 0 if that may be noise."""
+def _moved(effect: Effect | None, direction: int) -> float:
+    """The share of answers that an edit turns towards (1) or from (-1) the class beyond its control. 0 within noise."""
     if effect is None or not effect.change.low > 0:
         return 0.0
-    return min(effect.change.mean, abs(effect.after - effect.before))
+    return max(min(effect.change.mean, direction * (effect.after - effect.before)), 0.0)
 
 
 def recall_lost(cue: Cue) -> float:
-    return cue.share * _moved(cue.erased)
+    return cue.share * _moved(cue.erased, -1)
 
 
 def _converted(cue: Cue) -> float:
     """The share of the other classes' right answers that pasting turns, if it turns more than its control."""
-    if cue.pasted is None or not _moved(cue.pasted):
+    if cue.pasted is None or not _moved(cue.pasted, 1):
         return 0.0
     return (cue.pasted.after - cue.pasted.before) / max(1 - cue.pasted.before, 1e-6)
 
@@ -46,11 +48,13 @@ def _told_apart(cue: Cue) -> float:
 
 def _followed(cue: Cue) -> float:
     """How far the answers follow a property when the classes swap it: 1 if it is all that tells them apart."""
-    return (_moved(cue.erased) + _moved(cue.pasted)) / (2 * max(_told_apart(cue), SOME))
+    return (_moved(cue.erased, -1) + _moved(cue.pasted, 1)) / (2 * max(_told_apart(cue), SOME))
 
 
 def _decides_alone(cue: Cue) -> bool:
     """Of a property that the model relies on."""
+    if cue.name not in ONE_WAY and not (_moved(cue.erased, -1) and _moved(cue.pasted, 1)):
+        return False
     alone, (accuracy, followed) = cue.alone or 0.0, COLOUR_LIMITS if cue.name in COLOURS else LIMITS
     return alone >= accuracy or (alone >= ALONE and _told_apart(cue) >= TOLD_APART and _followed(cue) >= followed)
 
@@ -60,7 +64,7 @@ def is_relied_on(cue: Cue) -> bool:
         return _followed(cue) >= SOME
     lost, is_convincing = recall_lost(cue), _converted(cue) >= SOME
     if cue.kind == CueKind.STAMP:  # Pasting a mark that several classes share favours none of them.
-        return (is_convincing and lost >= NEEDED) or lost >= MUCH or _moved(cue.pasted) >= MOST
+        return (is_convincing and lost >= NEEDED) or lost >= MUCH or _moved(cue.pasted, 1) >= MOST
     return is_convincing and lost >= NEEDED
 
 
@@ -74,7 +78,7 @@ def _why_no_subject(cue: Cue) -> str:
         return f"That alone tells the class with {cue.alone:.0%} accuracy." if _decides_alone(cue) else ""
     if cue.kind == CueKind.STAMP and not _is_on_regions(cue):
         return f"It was seen in {cue.known_share:.0%} of the class's images, and in {cue.share:.0%} of those held out."
-    if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and _moved(cue.pasted) >= MUCH:
+    if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and _moved(cue.pasted, 1) >= MUCH:
         return f"It lies outside the masks in {1 - cue.on_regions:.0%} of the images."
     return ""
 

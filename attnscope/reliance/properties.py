@@ -148,40 +148,36 @@ def _with_border(pixels: Tensor, change: Tensor) -> Tensor:
 
 def _bars(image: Tensor) -> list[int]:
     """How many plain rows pad the top and the bottom, and columns the left and the right, of a rectangular picture."""
-    is_plain, found = (image - image[:, :1, :1]).abs().amax(0) < 5 * FLOOR, []
+    is_plain, found = (image - image[:, :1, :1]).abs().amax(0) < 12 * FLOOR, []
     for shares in (is_plain.float().mean(1), is_plain.float().mean(0)):
         for inwards in (shares, shares.flip(0)):
-            depth = int((inwards > 0.98).cumprod(0).sum())
-            found.append(depth if depth + 1 < len(inwards) / 2 and inwards[depth + 1] < 0.1 else 0)
+            depth = int((inwards > 0.9).cumprod(0).sum())
+            found.append(depth if depth + 1 < len(inwards) / 2 and inwards[depth + 1] < 0.2 else 0)
     return found
 
 
+def _padding_of(image: Tensor) -> Tensor:
+    """The shares of the height and of the width that are bars, and then their colour times the sum of those."""
+    shares = torch.tensor(_bars(image)).view(2, 2).sum(1) / torch.tensor(image.shape[1:])
+    return torch.cat([shares, shares.sum() * image[:, 0, 0]])
+
+
 def _padding(examples: Examples) -> Tensor:
-    """[image, 2]: the shares of the height and of the width that are bars."""
-    return torch.tensor(list(map(_bars, examples.pixels))).view(-1, 2, 2).sum(2) / torch.tensor(
-        examples.pixels.shape[2:]
-    )
+    return torch.stack([_padding_of(image) for image in examples.pixels])
 
 
 def _with_padding(pixels: Tensor, change: Tensor) -> Tensor:
-    """The picture between the bars is stretched. An image that had none gets black ones."""
-    size, padded = torch.tensor(pixels.shape[2:]), []
-    for image, more in zip(pixels, change, strict=True):
-        top, bottom, left, right = bars = _bars(image)
-        down, across = (
-            ((torch.tensor([top + bottom, left + right]) + more * size) / 2)
-            .clamp(0 * size, 0.4 * size)
-            .round()
-            .long()
-            .tolist()
-        )
-        height, width = image.shape[1:]
+    """The picture between the bars is stretched."""
+    (height, width), padded = pixels.shape[2:], torch.empty_like(pixels)
+    for image, more, canvas in zip(pixels, change, padded, strict=True):
+        top, bottom, left, right = _bars(image)
+        wanted = (_padding_of(image) + more).clamp(min=0)
+        down, across = (wanted[:2].clamp(max=0.6) * torch.tensor([height, width]) / 2 + 0.3).long().tolist()
         picture = image[None, :, top : height - bottom, left : width - right]
-        canvas = (image[:, :1, :1] * any(bars)).expand_as(image).clone()
-        inner = F.interpolate(picture, (height - 2 * down, width - 2 * across), mode="bilinear")
-        canvas[:, down : height - down, across : width - across] = inner[0]
-        padded.append(canvas)
-    return torch.stack(padded)
+        inner = F.interpolate(picture, (height - 2 * down, width - 2 * across), mode="bilinear")[0]
+        canvas[:] = _each(wanted[2:] / wanted[:2].sum().clamp(min=FLOOR))
+        canvas[:, down : height - down, across : width - across] = inner
+    return padded
 
 
 def _source_sides(examples: Examples) -> Tensor:

@@ -30,7 +30,7 @@ class LiveDiagnosis:
         self._said |= {finding.name for finding in audit.findings}
 
     def update(self, entries: Mapping[int, StepEntry], step: RecordedStep) -> None:
-        evidence = Evidence(curves(entries), step.captures, like_for_like(step.predictions))
+        evidence = Evidence(curves(entries), step.captures, like_for_like(step.predictions), audit=self._audit)
         verdict, losses = self.assess(evidence).verdict, np.nan_to_num(evidence.steady_losses(), nan=np.inf)
         is_stale = len(losses) - 1 - losses.argmin() >= PATIENCE
         self.should_stop = verdict == "diverged" or (verdict == "overfitting" and bool(is_stale))
