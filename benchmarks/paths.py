@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.utils.data import TensorDataset
 
 import attnscope
 from attnscope.data import similarity
+from attnscope.workflows import closing
 from benchmarks import timing
 from benchmarks.timing import DEVICE, SCALE, command, race, seconds
 
@@ -112,7 +114,8 @@ def _closing(model, data, work):
     """Seconds for scoring 2,000 training images, and 500 held-out ones twice, scaled up from `data`."""
     recording = attnscope.Recorder(model, tempfile.mkdtemp(dir=work), data, data, probes=4, quiet=True)
     recording.record(1)
-    return seconds(recording.close) * 3000 / (2 * len(data))
+    with mock.patch.object(closing, "run_checks"):  # They do not grow with the images, and are timed apart.
+        return seconds(recording.close) * 3000 / (2 * len(data))
 
 
 def recorder(work):
