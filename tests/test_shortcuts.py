@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from hypothesis import given
@@ -16,6 +17,7 @@ from torch.utils.data import TensorDataset
 import attnscope
 from attnscope.data import synthetic
 from attnscope.engine.inputs.source import LoadedImage
+from attnscope.models import small_models  # noqa: F401 (it registers the small models with timm)
 from attnscope.reliance import editing
 from attnscope.reliance.examples import Examples, PixelScale
 from attnscope.reliance.properties import PROPERTIES
@@ -163,6 +165,21 @@ def test_a_capture_of_one_split_finds_it_and_every_page_shows_it(tmp_path, cli):
     assert cli("report", "one")[0] == 0
     page = (tmp_path / "one/report.html").read_text()
     assert "What the model relies on" in page and page.count("without it</figcaption>") == 3
+
+
+def test_a_model_that_gives_no_gradient_is_still_captured_and_searched(tmp_path):
+    class Detached(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.detector, self.vit = Detector(), timm.create_model("vit_mini", img_size=SIDE, num_classes=2)
+
+        def forward(self, x):
+            return torch.add(self.vit(x), self.detector(x)).detach()
+
+    write_files(tmp_path, tag)
+    run = attnscope.capture_run(Detached(), "images/val", "run", preprocess=PLAIN)
+    assert attnscope.diagnose(run).verdict == "shortcut" and run.reliance().method == ""
+    assert "no chefer map" in run.reliance().omission
 
 
 def test_a_cue_outside_the_masks_is_a_shortcut(tmp_path):

@@ -75,15 +75,21 @@ class Engine:
     def is_fast(self) -> bool:
         return self._backend is not None
 
+    def failure_of(self, name: str) -> str:
+        """Why a method that suits the model's layers fails when it is run, or nothing."""
+        try:
+            self._once(torch.zeros(1, *self.shape), None, [name], False)
+        except (ModelError, RuntimeError) as error:
+            return first_line(error)
+        return ""
+
     def add_class_map(self) -> None:
         """Also make the best class map. Nobody asked for it, so where the model cannot give it there is a note."""
         name = methods.class_map(self.plan)
         if name is None or name in self.methods:
             return
-        try:
-            self._once(torch.zeros(1, *self.shape), None, [name], False)
-        except (ModelError, RuntimeError) as error:
-            self.notes.append(f"No {name} to score against the regions: {first_line(error)}")
+        if failure := self.failure_of(name):
+            self.notes.append(f"No {name} to score against the regions: {failure}")
         else:
             self.methods.append(name)
 

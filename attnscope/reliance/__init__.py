@@ -80,6 +80,9 @@ def measure(
     if not labels:
         return Reliance(omission=omission)
     trials, method = Trials(engine, chosen.held_out, chosen.scale), methods.class_map(engine.plan)
+    if method and (failure := engine.failure_of(method)):
+        omission = f"{omission} Patches were not tested, since there is no {method} map: {failure}".strip()
+        method = None
     with counting("Seeking shortcuts", 1 + len(labels), progress) as tick:
         classes, cues = [], list(map(trials.tested, properties.candidates(*sides, labels)))
         tick(1)
