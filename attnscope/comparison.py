@@ -95,13 +95,7 @@ class _Entrant:
     @classmethod
     def of(cls, name: str, run: Run) -> "_Entrant":
         evidence = whole_evidence(run)
-        return cls(
-            name,
-            run,
-            evidence,
-            verdict.with_shortcuts(verdict.judge(evidence), evidence),
-            evaluation.of_run(run, evidence),
-        )
+        return cls(name, run, evidence, verdict.judge(evidence), evaluation.of_run(run, evidence))
 
     @property
     def is_held_out(self) -> bool:

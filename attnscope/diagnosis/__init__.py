@@ -14,7 +14,7 @@ from attnscope.store.reader import Run, open_run
 
 def assess(evidence: Evidence, guard: Callable[[], AbstractContextManager[object]] = nullcontext) -> Diagnosis:
     """Each check runs inside `guard()`, which may note a damaged file and let the others go on."""
-    judged = verdict.with_shortcuts(verdict.judge(evidence), evidence)
+    judged = verdict.judge(evidence)
     overall, forecast = pattern.overall(evidence), pattern.forecast(evidence)
     findings = [*judged.findings, *pattern.findings(evidence, judged.verdict, overall, forecast)]
     for check in (*checks.CHECKS, *data_checks.CHECKS):

@@ -1,4 +1,4 @@
-"""Is the run overfitting? This rests on like-for-like scores, and on nothing about attention."""
+"""The verdict. Overfitting rests on like-for-like scores alone, and a shortcut on interventions."""
 
 from dataclasses import replace
 
@@ -96,8 +96,7 @@ def _closed_from_above(evidence: Evidence, scores: Scores) -> Finding | None:
     return Finding("no_gain", message, fall, GAP, "Judge a change by the held-out score, and not by the gap.")
 
 
-def judge(evidence: Evidence) -> Diagnosis:
-    """The verdict, with the findings that belong to it."""
+def _by_scores(evidence: Evidence) -> Diagnosis:
     best = evidence.best_step()
     if finding := _diverged(evidence):
         return Diagnosis("diverged", f"The run has diverged. {finding.message}", best_step=best, findings=[finding])
@@ -126,9 +125,12 @@ def judge(evidence: Evidence) -> Diagnosis:
     )
 
 
-def with_shortcuts(judged: Diagnosis, evidence: Evidence) -> Diagnosis:
-    """A shortcut outranks what the scores say, and needs only one split. It does not outrank a doubt or divergence."""
-    found = shortcuts.findings(evidence)
+def judge(evidence: Evidence) -> Diagnosis:
+    """The verdict, with the findings that belong to it.
+
+    A shortcut outranks what the scores say, and needs only one split. It does not outrank a doubt or divergence.
+    """
+    judged, found = _by_scores(evidence), shortcuts.findings(evidence)
     is_withheld = judged.gap is None and judged.findings[0].name != "not_enough_data"
     if is_withheld or not any(finding.name == "shortcut" for finding in found):
         return replace(judged, findings=[*judged.findings, *found])

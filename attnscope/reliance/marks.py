@@ -136,10 +136,8 @@ def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
         if (threshold := _threshold(scores[0], scores[1], others.classes)) is None:
             return None
         carriers = own[scores[0] > threshold]
-        ours, (steady, extent) = (
-            carriers.details.mean(0),
-            _extent(carriers, others, others, steady),
-        )
+        ours = carriers.details.mean(0)
+        steady, extent = _extent(carriers, others, others, steady)
         mark = FixedMark(template, threshold, steady, extent)
     return mark
 

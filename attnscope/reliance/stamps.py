@@ -119,8 +119,8 @@ def _is_near_an_edge(places: Tensor) -> bool:
     return bool(((places - 0.5).abs().amax(1) > 0.5 - MARGIN).float().mean() >= 0.7)
 
 
-def _has_colour(pixels: Tensor, colour: Tensor) -> Tensor:
-    return (pixels - colour[:, None, None]).abs().amax(1) < 3 * NOISE
+def _has_colour(pixels: Tensor, colour: Tensor, within: float = 3 * NOISE) -> Tensor:
+    return (pixels - colour[:, None, None]).abs().amax(1) < within
 
 
 def _is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, extent: Tensor, is_in_margin: bool) -> bool:
@@ -133,7 +133,7 @@ def _is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, exte
         return False
     is_small = extent.sum() < 0.1 * others.pixels[0, 0].numel()
     stands_apart = is_small and is_in_margin and is_plain[:, near & around].mean(1).median() >= APART
-    is_rare = ((others.pixels - colour[:, None, None]).abs().amax(1) < 0.1).float().mean() < RARE
+    is_rare = _has_colour(others.pixels, colour, within=0.1).float().mean() < RARE
     return not (stands_apart or is_rare)
 
 

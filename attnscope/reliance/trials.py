@@ -117,27 +117,26 @@ class Trials:
     def _is_called(self, predicted: np.ndarray, label: int) -> np.ndarray:
         return (self._engine.task.membership(predicted)[:, label] == 1).astype(float)
 
+    def _edited(self, edit: Edit, rows: np.ndarray) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        """The edited pixels, the answers on them, and those on the control."""
+        pixels, labels = self._held_out.pixels[rows], self._held_out.labels[rows]
+        edited, control = (x.clamp(pixels.clamp(max=0), pixels.clamp(min=1)) for x in edit(rows))
+        return edited, self._predict(edited, labels), self._predict(control, labels)
+
     def _effect(self, edit: Edit, rows: np.ndarray, label: int, sign: int) -> tuple[Effect, np.ndarray]:
         """Also the answers on the edited images, which are the first of `rows` or all."""
-        after, control, pictures = [], [], list[bytes]()
-        for part in filter(len, (rows[:FIRST_IMAGES], rows[FIRST_IMAGES:])):
-            pixels = self._held_out.pixels[part]
-            edits = [x.clamp(pixels.clamp(max=0), pixels.clamp(min=1)) for x in edit(part)]
-            after.append(self._predict(edits[0], self._held_out.labels[part]))
-            control.append(self._predict(edits[1], self._held_out.labels[part]))
-            moved = sign * (self._is_called(after[-1], label) - self._is_called(self._predicted[part], label))
-            shown = np.argsort(-moved, kind="stable")[:PICTURED]
-            pairs = torch.stack([pixels[shown], edits[0][shown]], 1).flatten(0, 1)
-            pictures = pictures or list(map(self._scale.jpeg, pairs))
-            if (moved > 0).sum() < FIRST_CHANGES:
-                break
-        answers = np.concatenate(after)
-        called = [self._is_called(x, label) for x in (self._predicted[rows[: len(answers)]], answers, *control)]
-        in_vain = np.concatenate(called[2:])
-        change = mean_interval(sign * (called[1] - in_vain))
-        return Effect(
-            float(called[0].mean()), float(called[1].mean()), float(in_vain.mean()), change, pictures
-        ), answers
+        first, rest = rows[:FIRST_IMAGES], rows[FIRST_IMAGES:]
+        edited, answers, controls = self._edited(edit, first)
+        moved = sign * (self._is_called(answers, label) - self._is_called(self._predicted[first], label))
+        shown = np.argsort(-moved, kind="stable")[:PICTURED]
+        pairs = torch.stack([self._held_out.pixels[first[shown]], edited[shown]], 1).flatten(0, 1)
+        if len(rest) and (moved > 0).sum() >= FIRST_CHANGES:
+            _, more_answers, more_controls = self._edited(edit, rest)
+            answers, controls = np.concatenate([answers, more_answers]), np.concatenate([controls, more_controls])
+        unedited = self._predicted[rows[: len(answers)]]
+        before, after, control = (self._is_called(x, label) for x in (unedited, answers, controls))
+        change, pictures = mean_interval(sign * (after - control)), list(map(self._scale.jpeg, pairs))
+        return Effect(float(before.mean()), float(after.mean()), float(control.mean()), change, pictures), answers
 
     def tested(self, candidate: Candidate) -> Cue:
         cue, carriers = candidate.cue, candidate.carriers

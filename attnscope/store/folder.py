@@ -11,8 +11,7 @@ IMAGE_ARRAYS = ("pictures", "masks", "signatures")
 """Stored once for the run, where the rest is stored for each step."""
 SUMMARY = "summary.h5"
 RELIANCE = "reliance.h5"
-CLOSING_FILES = (RELIANCE,)
-"""What the checks at a run's end add to its last step."""
+"""The checks at a run's end add it to the last step."""
 SHARD_NAME = re.compile(r"[a-z]+-\d{5}\.h5")
 
 

@@ -1,7 +1,5 @@
 """The study's images. Each problem gives, for every class, photos in the order in which they are used."""
 
-import gzip
-
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
@@ -9,6 +7,7 @@ from sklearn.datasets import load_digits
 
 from attnscope.data import synthetic
 from benchmarks.shortcuts.cues import SIDE
+from benchmarks.verdicts.problems import read_fashion
 
 PER_CLASS = 300
 
@@ -27,10 +26,7 @@ def _cifar(root, *names):
 
 
 def _fashion(root, *kinds):
-    pixels, labels = (
-        np.frombuffer(gzip.decompress((root / "fashion" / file).read_bytes()), np.uint8, offset=offset)
-        for file, offset in (("train-images-idx3-ubyte.gz", 16), ("train-labels-idx1-ubyte.gz", 8))
-    )
+    pixels, labels = read_fashion(root)
     by_kind = (pixels.reshape(-1, 28, 28)[labels == kind][:PER_CLASS] for kind in kinds)
     return [[Image.fromarray(x).convert("RGB").resize((SIDE, SIDE)) for x in images] for images in by_kind]
 

@@ -6,14 +6,12 @@ python -m benchmarks.shortcuts.score DATA WORK [--part development|first|second|
 import json
 import shutil
 
-import numpy as np
 import pandas as pd
 import torch
 from torch.utils.data import TensorDataset
 
 import attnscope
-from attnscope.intervals import mean_interval
-from benchmarks.printing import table
+from benchmarks.printing import share, table
 from benchmarks.shortcuts import run
 
 CHEATS = 0.15
@@ -41,10 +39,6 @@ def describe(setting, data, work):
         "is_asked_about": "relies_on" in names,
         "on_border": "on_border" in names,
     }
-
-
-def share(hits):
-    return f"{sum(hits)} of {len(hits)}" + (f", {mean_interval(np.array(hits, float)):.0%}" if len(hits) > 1 else "")
 
 
 def main():

@@ -23,7 +23,7 @@ from attnscope.diagnosis import pattern
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.intervals import mean_interval
 from attnscope.plots import Figure
-from benchmarks.printing import table
+from benchmarks.printing import share, table
 from benchmarks.study import design
 
 OF_HEADS = ["scatter", "collapse", "selectivity", "distance", "sink", "max_logit"]
@@ -60,9 +60,9 @@ def describe(outcome, run):
     if found.pattern:
         row["collapsed"] = row["collapse"] - curves["val/collapse"][0] >= pattern.COLLAPSED
         row["path"] = curves["step"] / curves["step"][-1], curves["val/collapse"]
-        for share in SHARES:
-            early = Evidence.of(run, round(share * run.steps[-1]))
-            row[f"forecast {share}"] = pattern.forecast(early).probability
+        for elapsed in SHARES:
+            early = Evidence.of(run, round(elapsed * run.steps[-1]))
+            row[f"forecast {elapsed}"] = pattern.forecast(early).probability
         row["features"] = pattern.forecast_features(early, -1)
         row |= {f"early {name}": early.curve(name)[-1] for name in ("collapse", "confidence", "max_logit")}
     return row
@@ -76,11 +76,6 @@ def interval(runs, measure):
     )
     low, high = np.nanquantile([measure(runs.iloc[rows]) for rows in draws], [0.025, 0.975])
     return "–" if np.isnan(value := measure(runs)) else f"{value:.2f} ({low:.2f} to {high:.2f})"
-
-
-def share(right):
-    estimate = mean_interval(np.array(right, float))
-    return f"{sum(right)} of {len(right)}" + (f", {estimate:.0%}" if len(right) > 1 else "")
 
 
 def fitted(runs, columns, truth):

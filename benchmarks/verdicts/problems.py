@@ -13,12 +13,17 @@ POOL = 14_000
 SHIRT, TOPS = 6, (0, 2, 4)
 
 
-@cache
-def _fashion(root):
-    pixels, labels = (
+def read_fashion(root):
+    """The pixels and the labels of Fashion-MNIST's training set, both flat."""
+    return tuple(
         np.frombuffer(gzip.decompress((root / "fashion" / file).read_bytes()), np.uint8, offset=offset)
         for file, offset in (("train-images-idx3-ubyte.gz", 16), ("train-labels-idx1-ubyte.gz", 8))
     )
+
+
+@cache
+def _fashion(root):
+    pixels, labels = read_fashion(root)
     return torch.tensor(pixels).view(-1, 1, 28, 28) / 255, torch.tensor(labels).long()
 
 

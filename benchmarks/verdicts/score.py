@@ -8,12 +8,10 @@ import json
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import attnscope
-from attnscope.intervals import mean_interval
-from benchmarks.printing import table
+from benchmarks.printing import share, table
 from benchmarks.verdicts import design, truth
 from benchmarks.verdicts.problems import PROBLEMS
 
@@ -37,10 +35,6 @@ def describe(setting, work):
         "gap": found.gap,
         "covers": bool(found.gap_interval) and found.gap_interval[0] <= gap <= found.gap_interval[1],
     }
-
-
-def share(hits):
-    return f"{sum(hits)} of {len(hits)}" + (f", {mean_interval(np.array(hits, float)):.0%}" if len(hits) > 1 else "")
 
 
 def main():
