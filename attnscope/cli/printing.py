@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,7 +17,7 @@ from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import some
 from attnscope.progress import console as notices
-from attnscope.reporting import cues, performance, summaries
+from attnscope.reporting import cues, layer_tables, performance, summaries
 from attnscope.schema.findings import Diagnosis
 from attnscope.store.reader import Run
 
@@ -106,11 +105,10 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
             _table(*classes)
     if evidence.predictions:
         _reliance(evidence)
-    if found.heads:
-        tallies = ((name, Counter(heads)) for name, heads in found.heads.items())
-        _table(
-            ["Layer", "Heads"], ([name, ", ".join(f"{n} {kind}" for kind, n in t.most_common())] for name, t in tallies)
-        )
+    if found.notes:
+        console.print(plain("\n" + "\n".join(found.notes)))
+    for table in layer_tables.tables(run, evidence, found):
+        _table(*table)
     for finding in found.findings:
         say(f"\n{finding.title} ({finding.value:.3g}; threshold {finding.threshold:.3g})", "bold yellow")
         for line in (finding.message, *(f"- {item}" for item in finding.evidence[:5]), f"Next: {finding.next_step}"):

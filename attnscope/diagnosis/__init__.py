@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from attnscope import random_state
-from attnscope.diagnosis import advice, checks, data_checks, pattern, verdict
+from attnscope.diagnosis import advice, checks, data_checks, locality, memorised, pattern, verdict
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.schema.findings import Diagnosis, Finding
 from attnscope.store.reader import Run, open_run
@@ -17,6 +17,7 @@ def assess(evidence: Evidence, guard: Callable[[], AbstractContextManager[object
     judged = verdict.judge(evidence)
     overall, forecast = pattern.overall(evidence), pattern.forecast(evidence)
     findings = [*judged.findings, *pattern.findings(evidence, judged.verdict, overall, forecast)]
+    findings += locality.findings(evidence, judged.verdict)
     for check in (*checks.CHECKS, *data_checks.CHECKS):
         with guard():
             findings += filter(None, [check(evidence)])
@@ -31,6 +32,8 @@ def assess(evidence: Evidence, guard: Callable[[], AbstractContextManager[object
         step=evidence.main.step,
         best_checkpoint=evidence.best_checkpoint(),
         sample_size=evidence.sample_size(),
+        memorisation=memorised.by_layer(evidence.memorisation),
+        notes=[*memorised.sentences(evidence.memorisation), *locality.sentences(evidence)],
     )
 
 

@@ -11,6 +11,7 @@ from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import ImageTable
 from attnscope.schema.manifest import HELD_OUT
+from attnscope.schema.memorisation import Memorisation
 from attnscope.schema.predictions import Predictions, like_for_like, merit
 from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo, RunKind
@@ -42,6 +43,8 @@ class Evidence:
     """The cues that the user declared to be no shortcut."""
     audit: Audit | None = None
     """Of all the images. `train` has it from the start, and other runs once they end."""
+    memorisation: Memorisation | None = None
+    """Measured only at the step that an overfitting run ends with."""
     predictions_at: Callable[[int, str], Predictions | None] = lambda step, split: None
     """The answers at an earlier step and in a split, where they can be read."""
 
@@ -58,7 +61,8 @@ class Evidence:
         curves = {name: values[until] for name, values in curves.items()}
         scored = like_for_like(predictions)
         evidence = cls(curves, captures, scored, checkpoint_step, divergence, run.reliance(step), run.subject())
-        return replace(evidence, audit=run.audit(), predictions_at=partial(_predictions_at, run))
+        evidence = replace(evidence, audit=run.audit(), memorisation=run.memorisation(step))
+        return replace(evidence, predictions_at=partial(_predictions_at, run))
 
     @property
     def split(self) -> str:

@@ -30,6 +30,11 @@ def more_augmentation(evidence: Evidence) -> Remedy:
     return _changes(evidence, {"augment": "basic" if config and config.augment == "none" else "heavy"})
 
 
+def locality(evidence: Evidence) -> Remedy:
+    config = evidence.info.train_config
+    return {} if config and (config.pretrained or config.start) else _changes(evidence, {"mimetic": True})
+
+
 def class_balance(evidence: Evidence) -> Remedy:
     return _changes(evidence, {"balance": True})
 

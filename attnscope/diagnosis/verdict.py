@@ -96,7 +96,8 @@ def _closed_from_above(evidence: Evidence, scores: Scores) -> Finding | None:
     return Finding("no_gain", message, fall, GAP, "Judge a change by the held-out score, and not by the gap.")
 
 
-def _by_scores(evidence: Evidence) -> Diagnosis:
+def by_scores(evidence: Evidence) -> Diagnosis:
+    """The verdict that leaves shortcuts aside."""
     best = evidence.best_step()
     if finding := _diverged(evidence):
         return Diagnosis("diverged", f"The run has diverged. {finding.message}", best_step=best, findings=[finding])
@@ -130,7 +131,7 @@ def judge(evidence: Evidence) -> Diagnosis:
 
     A shortcut outranks what the scores say, and needs only one split. It does not outrank a doubt or divergence.
     """
-    judged, found = _by_scores(evidence), shortcuts.findings(evidence)
+    judged, found = by_scores(evidence), shortcuts.findings(evidence)
     is_withheld = judged.gap is None and judged.findings[0].name != "not_enough_data"
     if is_withheld or not any(finding.name == "shortcut" for finding in found):
         return replace(judged, findings=[*judged.findings, *found])

@@ -80,6 +80,10 @@ class Weights:
         self.is_prefix = (keys.slots < keys.prefix).float().to(device)
         self.on_grid = keys.on_grid.float().to(device)
         self.distances = (distances * on_grid[..., None] * keys.on_grid[:, None]).flatten(1).to(device)
+        seen = keys.on_grid[:, None] if layout.allowed is None else keys.on_grid[:, None] & layout.allowed
+        uniform = seen * (on_grid / row_keys.clamp(min=1))[..., None]
+        self.uniform_distance = ((uniform * distances).sum() / uniform.sum()).to(device)
+        """That of queries which look alike at every key that they may see."""
         self.query_slots, self.key_slots = queries.slots.to(device), keys.slots.to(device)
         repeats = torch.bincount(queries.slots.flatten())[queries.slots]
         self.query_weight = (real / repeats).to(device)
@@ -180,12 +184,14 @@ def summarise(layers: dict[str, Reduction]) -> dict[tuple[str, ...], Tensor]:
     scatter = (nats * w.row_scale).sum((3, 4))
     collapse = (w.block_share * (1 - entropy(mean_rows, torch) * w.block_scale)).sum((3, 4))
     prefix = (w.block_share * (mean_rows * w.is_prefix[:, None]).sum(5)).sum((3, 4))
+    distance = reach.sum(3) / (mixed[..., -1, :] * w.on_grid).sum((3, 4))
     metrics = {
         "entropy": nats.sum((3, 4)),
         "scatter": scatter,
         "collapse": collapse,
         "selectivity": 1 - scatter - collapse,
-        "distance": reach.sum(3) / (mixed[..., -1, :] * w.on_grid).sum((3, 4)),
+        "distance": distance,
+        "locality": 1 - distance / w.uniform_distance,
         "prefix_share": prefix * torch.nan if w.layout.unmapped else prefix,
         "sink": (w.block_share * mean_rows.amax(5)).sum((3, 4)),
         "max_logit": largest.amax(3),

@@ -1,5 +1,6 @@
 """A model made ready to turn batches of images into arrays."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -74,6 +75,12 @@ class Engine:
     @property
     def is_fast(self) -> bool:
         return self._backend is not None
+
+    def plain(self) -> "Engine":
+        """The same, without a fast path."""
+        engine = copy.copy(self)
+        engine._backend = None
+        return engine
 
     def failure_of(self, name: str) -> str:
         """Why a method that suits the model's layers fails when it is run, or nothing."""

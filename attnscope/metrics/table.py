@@ -23,6 +23,7 @@ EXPLANATIONS = {
     "collapse": "1 means that every query looks at the same token.",
     "selectivity": "1 means that each query looks at a place of its own.",
     "distance": "How far attention reaches, as a share of the image's side.",
+    "locality": "1 means that each patch looks only at itself; 0 that near patches get no more than far ones.",
     "prefix_share": "Attention that goes to class and register tokens.",
     "sink": "Attention that goes to the one most-attended token.",
     "max_logit": "The largest score before the softmax.",
@@ -57,7 +58,7 @@ def title(metric: str) -> str:
 def headline(capture: Capture) -> list[str]:
     """The few metrics that a summary shows, of those that have a value."""
     of_maps = ("concentration", "view_stability", "neighbour_stability")
-    names = ["correct", "error", "confidence", "scatter", "collapse", "selectivity", "distance"]
+    names = ["correct", "error", "confidence", "scatter", "collapse", "selectivity", "locality"]
     names += [f"{method}.{name}" for name in of_maps for method in capture.maps]
     scored = [method for method in capture.maps if method == capture.region_method or method != "rollout"]
     names += [f"{method}.{name}" for name in ("mask_share", "mask_peak") for method in scored]

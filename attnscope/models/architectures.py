@@ -13,7 +13,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from attnscope.errors import ModelError, first_line, some
-from attnscope.models import small_models  # noqa: F401  (registers our own architectures with timm)
+from attnscope.models import small_models
 from attnscope.models.loaded import Loaded
 from attnscope.models.published import of_timm, with_defaults
 from attnscope.schema.preprocess import Preprocess
@@ -38,7 +38,8 @@ def require_known(name: str) -> None:
 def build(name: str, arguments: dict[str, Any]) -> nn.Module:
     """A new model. `arguments` use timm's names for both libraries."""
     if not name.startswith(TORCHVISION):
-        return timm.create_model(name, **arguments)
+        stem = small_models.WITH_CONV_STEM if arguments.get("conv_stem") else {}
+        return timm.create_model(name, **{key: x for key, x in arguments.items() if key != "conv_stem"} | stem)
     renamed = {"image_size" if key == "img_size" else key: value for key, value in arguments.items()}
     channels = renamed.pop("in_chans", 3)
     if name.endswith(("googlenet", "inception_v3")):
@@ -46,9 +47,9 @@ def build(name: str, arguments: dict[str, Any]) -> nn.Module:
         renamed |= {"init_weights": False, "transform_input": channels == 3}
     model = torchvision.models.get_model(name.removeprefix(TORCHVISION), **renamed)
     if channels != 3:
-        stem = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
-        stem.in_channels = channels
-        stem.weight = nn.Parameter(stem.weight.new_zeros(stem.out_channels, channels, *stem.kernel_size))
+        first = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
+        first.in_channels = channels
+        first.weight = nn.Parameter(first.weight.new_zeros(first.out_channels, channels, *first.kernel_size))
     return model
 
 

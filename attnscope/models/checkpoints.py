@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar", ".pkl")
 MAX_BYTES = 32 << 30
 # Some of timm's arguments name files to load, so a checkpoint may set only these.
-ARGUMENTS = {"num_classes", "in_chans", "img_size", "patch_size", "global_pool"}
+ARGUMENTS = {"num_classes", "in_chans", "img_size", "patch_size", "global_pool", "conv_stem"}
 
 
 class Inert:

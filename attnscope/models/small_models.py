@@ -3,13 +3,32 @@
 from typing import Any
 
 import torch
-from timm.layers import resample_abs_pos_embed, to_2tuple
+from timm.layers import PatchEmbed, resample_abs_pos_embed, to_2tuple
 from timm.models import register_model
 from timm.models.resnet import BasicBlock, ResNet
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from attnscope.errors import ModelError
+
+
+class ConvStem(PatchEmbed):
+    """Makes a ViT's tokens with 3×3 convolutions of stride 2, in place of one projection of each patch."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        channels, width, patch = self.proj.in_channels, self.proj.out_channels, self.patch_size[0]  # type: ignore[has-type]
+        stages: list[nn.Module] = []
+        while patch % 2 == 0:
+            patch //= 2
+            wider = max(width // patch, 16)
+            stages += [nn.Conv2d(channels, wider, 3, 2, 1, bias=False), nn.BatchNorm2d(wider), nn.ReLU(inplace=True)]
+            channels = wider
+        self.proj = nn.Sequential(*stages, nn.Conv2d(channels, width, patch, patch))
+
+
+WITH_CONV_STEM = {"embed_layer": ConvStem, "global_pool": "avg", "class_token": False}
+"""The arguments that give timm's plain ViTs that stem, and mean pooling."""
 
 
 class Hybrid(nn.Module):

@@ -16,7 +16,17 @@ from attnscope.schema.run_info import RunInfo
 if TYPE_CHECKING:
     import pandas as pd
 
-HEAD_METRICS = ("entropy", "scatter", "collapse", "selectivity", "distance", "prefix_share", "sink", "max_logit")
+HEAD_METRICS = (
+    "entropy",
+    "scatter",
+    "collapse",
+    "selectivity",
+    "distance",
+    "locality",
+    "prefix_share",
+    "sink",
+    "max_logit",
+)
 CLASS_MAPS = ("chefer", "gradcam")
 """The maps that explain a class best, the more faithful first."""
 HeadMeans = dict[str, dict[str, list[float | None]]]
@@ -32,6 +42,8 @@ class Layer:
     collapse: Array
     selectivity: Array
     distance: Array
+    locality: Array
+    """NaN in a run of attnscope 0.1."""
     prefix_share: Array
     sink: Array
     max_logit: Array
@@ -79,7 +91,8 @@ class Capture(ImageTable, ShownInNotebooks):
     @property
     def layers(self) -> dict[str, Layer]:
         """By module name, in forward order."""
-        return {name: Layer(**under(self.arrays, f"layers/{name}")) for name in self.info.layers}
+        unknown = {name: {"locality": np.full((len(self), x.heads), np.nan)} for name, x in self.info.layers.items()}
+        return {name: Layer(**unknown[name] | under(self.arrays, f"layers/{name}")) for name in self.info.layers}
 
     @property
     def notes(self) -> list[str]:
@@ -101,7 +114,7 @@ class Capture(ImageTable, ShownInNotebooks):
 
     def head_means(self, metric: str) -> dict[str, np.ndarray]:
         """[head] by layer: the mean over the images of `metric`, which is one of a `Layer`'s."""
-        if self.stored_head_means:
+        if self.stored_head_means and metric in self.stored_head_means:
             return {name: np.array(values, float) for name, values in self.stored_head_means[metric].items()}
         return {name: finite_mean(np.asarray(getattr(layer, metric)), 0) for name, layer in self.layers.items()}
 

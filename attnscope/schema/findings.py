@@ -77,6 +77,10 @@ class Diagnosis(ShownInNotebooks):
     """The name of the file that holds the best step's weights, where one is known."""
     sample_size: int | None = None
     """How many images of a split some steps were scored on, where that was a sample."""
+    memorisation: dict[str, float] = field(default_factory=dict)
+    """By layer, the part of the gap that goes when its attention is frozen. Measured where a run ends overfitting."""
+    notes: list[str] = field(default_factory=list)
+    """What was measured of the attention, in sentences."""
 
     def best_sentence(self) -> str:
         """Which steps the figures are of, and how far the curves can be trusted."""

@@ -130,6 +130,7 @@ class RunInfo:
     class_order: dict[str, int] = field(default_factory=dict)
 
     parameters: int = 0
+    convolutions: int = 0
     layers: dict[str, LayerInfo] = field(default_factory=dict)
     gradcam_layer: str | None = None
     images_mix: bool = False

@@ -13,7 +13,6 @@ from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
 from attnscope.schema.manifest import Manifest, Region, Sample
 from attnscope.schema.predictions import Predictions
-from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo
 from attnscope.store import hdf5, version1
 from attnscope.store.folder import IMAGE_ARRAYS, Folder, is_table
@@ -115,14 +114,10 @@ def read_predictions(path: Path, run_info: RunInfo) -> tuple[int, Predictions]:
         return int(about["step"]), Predictions(table, str(about["split"]), info.task, bool(about["is_sample"]))
 
 
-def read_reliance(path: Path) -> Reliance:
+def read_record(path: Path, kind: type[T]) -> T:
+    """Of a file that holds one dataclass and no array."""
     with hdf5.read(path) as file:
-        return _typed(file.about(), Reliance)
-
-
-def read_audit(path: Path) -> Audit:
-    with hdf5.read(path) as file:
-        return _typed(file.about(), Audit)
+        return _typed(file.about(), kind)
 
 
 def read_audit_of_version_1(run_file: Path) -> Audit | None:

@@ -10,8 +10,8 @@ from pathlib import Path
 IMAGE_ARRAYS = ("pictures", "masks", "signatures")
 """Stored once for the run, where the rest is stored for each step."""
 SUMMARY = "summary.h5"
-RELIANCE = "reliance.h5"
-"""The checks at a run's end add it to the last step."""
+CLOSING_FILES = RELIANCE, MEMORISATION = "reliance.h5", "memorisation.h5"
+"""The checks at a run's end add them to the last step."""
 SHARD_NAME = re.compile(r"[a-z]+-\d{5}\.h5")
 
 
@@ -101,6 +101,10 @@ class Folder:
     def image_shards(self) -> list[Path]:
         return sorted(path for path in self.images.glob("*.h5") if SHARD_NAME.fullmatch(path.name))
 
+    def shared_by_steps(self) -> list[Path]:
+        """The files that go with the steps when those are set aside."""
+        return [self.audit, self.subject, *self.image_shards()]
+
     def steps(self) -> list[int]:
         """A step exists from the moment that its summary does."""
         home = self.steps_home
@@ -125,7 +129,7 @@ def default_place(name: str, can_resume: Callable[[Path], bool] = lambda path: F
 
 def find_runs(root: Path, deep: bool = True) -> list[Path]:
     """The runs in `root` and, if `deep`, in its folders. The last written comes first, and those set aside last."""
-    homes = ("*", "*/*") if deep else ("*",)
+    homes = ("*", "*/*", "*/trials/*") if deep else ("*",)
     found = {path.parent for home in homes for name in ("run.h5", "steps") for path in root.glob(f"{home}/{name}")}
     runs = [folder for folder in map(Folder, found) if folder.is_run()]
     runs.sort(key=lambda run: (run.log if run.log.exists() else run.path).stat().st_mtime, reverse=True)

@@ -10,7 +10,7 @@ from attnscope.errors import DamagedFile, some
 from attnscope.schema.run_info import RunInfo
 from attnscope.store import codec, hdf5, locks
 from attnscope.store import log as logs
-from attnscope.store.folder import RELIANCE, SUMMARY, Folder, predictions_name, shard_name
+from attnscope.store.folder import CLOSING_FILES, SUMMARY, Folder, predictions_name, shard_name
 from attnscope.store.steps import StepEntry, logged_heads, metric_means, rounded, score_scalars
 
 OF_ANOTHER_RUN = "is of another run, and is left out"
@@ -60,7 +60,7 @@ def entry_from_files(folder: Folder, step: int) -> StepEntry:
     for split in added:
         predictions[split] = codec.read_predictions(folder.step(step) / predictions_name(split), summary.info)[1]
     scalars = summary.entry.scalars | {name: rounded(value) for name, value in score_scalars(predictions).items()}
-    closing = [RELIANCE] if (folder.step(step) / RELIANCE).exists() else []
+    closing = [name for name in CLOSING_FILES if (folder.step(step) / name).exists()]
     files = sorted({*summary.entry.files, *map(predictions_name, added), *closing})
     return replace(summary.entry, scalars=scalars, files=files)
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -15,16 +15,19 @@ from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.display import ShownInNotebooks
 from attnscope.schema.manifest import SPLITS, Manifest
+from attnscope.schema.memorisation import Memorisation
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo
 from attnscope.store import codec, history, locks
-from attnscope.store.folder import RELIANCE, Folder, predictions_name
+from attnscope.store.folder import MEMORISATION, RELIANCE, Folder, predictions_name
 from attnscope.store.log import Ending
 from attnscope.store.steps import curves
 
 if TYPE_CHECKING:
     import pandas as pd
+
+T = TypeVar("T")
 
 
 class Run(ShownInNotebooks):
@@ -174,19 +177,24 @@ class Run(ShownInNotebooks):
                 return codec.read_predictions(self.folder.held_out, self.info)
         return None
 
-    def reliance(self, step: int | None = None) -> Reliance | None:
-        """What the model relies on, where that was measured at `step`, by default the last."""
+    def _closing_record(self, step: int | None, name: str, kind: type[T]) -> T | None:
         entries = self.read_history().entries
         entry = entries.get(max(entries, default=0) if step is None else step)
-        if entry and RELIANCE in entry.files:
-            return codec.read_reliance(self.folder.step(entry.step) / RELIANCE)
-        return None
+        return codec.read_record(self.folder.step(entry.step) / name, kind) if entry and name in entry.files else None
+
+    def reliance(self, step: int | None = None) -> Reliance | None:
+        """What the model relies on, where that was measured at `step`, by default the last."""
+        return self._closing_record(step, RELIANCE, Reliance)
+
+    def memorisation(self, step: int | None = None) -> Memorisation | None:
+        """What freezing attention costs, where that was measured at `step`, by default the last."""
+        return self._closing_record(step, MEMORISATION, Memorisation)
 
     def audit(self) -> Audit | None:
         """The duplicates, leaks and give-aways among all the run's images. None until they have been sought."""
         with self.noting_damage():
             if self.folder.audit.exists():
-                return codec.read_audit(self.folder.audit)
+                return codec.read_record(self.folder.audit, Audit)
             if self.info.identity is None:
                 return codec.read_audit_of_version_1(self.folder.run_file)
         return None

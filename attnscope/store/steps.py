@@ -12,7 +12,7 @@ from attnscope.schema.image_table import Arrays, under
 from attnscope.schema.predictions import Predictions, like_for_like
 from attnscope.schema.run_info import RunInfo
 
-LOGGED_HEAD_METRICS = ("scatter", "collapse")
+LOGGED_HEAD_METRICS = ("scatter", "collapse", "locality")
 
 
 @dataclass(frozen=True)

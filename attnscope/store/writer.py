@@ -14,11 +14,12 @@ from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
 from attnscope.schema.manifest import Manifest
+from attnscope.schema.memorisation import Memorisation
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.reliance import Reliance
 from attnscope.schema.run_info import RunInfo, RunKind
 from attnscope.store import atomic, codec, hdf5, history, locks, log
-from attnscope.store.folder import RELIANCE, SHARD_NAME, Folder, is_table, predictions_name, shard_name
+from attnscope.store.folder import MEMORISATION, RELIANCE, SHARD_NAME, Folder, is_table, predictions_name, shard_name
 from attnscope.store.steps import (
     SplitContents,
     StepEntry,
@@ -50,7 +51,7 @@ def require_room(path: Path, info: RunInfo, accepts_version_1: bool = False) -> 
     """Refuse a folder that holds another run, or a file of someone else's under a name that this run needs."""
     folder, stored = Folder(path), stored_info(path)
     if stored is None:
-        taken = [folder.log, folder.manifest, folder.audit, *_checkpoint_files(folder, info), *folder.image_shards()]
+        taken = [folder.log, folder.manifest, *folder.shared_by_steps(), *_checkpoint_files(folder, info)]
         taken += [step for step in folder.steps_home.glob("*") if step.name.removeprefix("-").isdecimal()]
         if names := [str(file.relative_to(path)) for file in taken if file.exists() or file.is_symlink()]:
             raise RunError(f"{path} already holds {some(names)}, which this run would replace. Choose another folder.")
@@ -131,7 +132,7 @@ class Writer:
             self.folder.step(step).rename(place.step(step))
 
     def _copy_shared_files(self, place: Folder) -> None:
-        for file in (self.folder.run_file, self.folder.manifest, self.folder.audit, *self.folder.image_shards()):
+        for file in (self.folder.run_file, self.folder.manifest, *self.folder.shared_by_steps()):
             if file.exists():
                 (copy := place.path / file.relative_to(self.folder.path)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
@@ -166,7 +167,7 @@ class Writer:
                 self._move_steps(stored, place)
             self.entries = {step: entry for step, entry in self.entries.items() if step not in outdated}
             if is_all:
-                for file in (self.folder.log, self.folder.audit, *self.folder.image_shards()):
+                for file in (self.folder.log, *self.folder.shared_by_steps()):
                     file.unlink(missing_ok=True)
                 self.adopt()
             else:
@@ -227,6 +228,10 @@ class Writer:
 
     def add_reliance(self, step: int, reliance: Reliance) -> None:
         hdf5.write(self.folder.step(step) / RELIANCE, {}, reliance)
+        self._amend(step)
+
+    def add_memorisation(self, step: int, memorisation: Memorisation) -> None:
+        hdf5.write(self.folder.step(step) / MEMORISATION, {}, memorisation)
         self._amend(step)
 
     def add_audit(self, audit: Audit) -> None:

@@ -48,6 +48,12 @@ def train(
     dropout: float | None = None,
     drop_path: float | None = None,
     attention_dropout: float | None = None,
+    mimetic: bool = False,
+    conv_stem: bool = False,
+    start: str | os.PathLike[str] | None = None,
+    reset: str | None = None,
+    freeze: str | None = None,
+    adversarial: float = 0.0,
     arguments: dict[str, Any] | None = None,
     progress: bool = False,
 ) -> Run:
@@ -61,7 +67,7 @@ def train(
         out: The run folder. By default a new one under runs/.
         epochs: How many times to go through the training images.
         pretrained: Start from the published weights.
-        augment: "none", "basic" or "heavy".
+        augment: "none", "basic", "shift" or "heavy".
         teacher: A checkpoint to distil from, as DeiT does.
         masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         task: "multiclass", "binary" (one logit), "multilabel" or "regression". By default the labels tell.
@@ -83,6 +89,12 @@ def train(
         dropout: The dropout rate before the head.
         drop_path: The rate of stochastic depth.
         attention_dropout: The dropout rate on attention weights.
+        mimetic: Initialise a ViT so that each patch starts by attending to its neighbours.
+        conv_stem: Give a plain ViT a convolutional stem and mean pooling.
+        start: A checkpoint of this model to start from.
+        reset: Layers that then get new random weights, with commas between them.
+        freeze: Layers whose weights are not trained, with commas between them.
+        adversarial: Also learn from each batch with half of its patches changed for the worse, by this much.
         arguments: For timm's `create_model`, such as `{"patch_size": 8}`.
         progress: Show a progress bar, each epoch's result and each new finding.
     """
@@ -109,6 +121,12 @@ def train(
         group_column=group_column,
         seed=seed,
         probes=probes,
+        mimetic=mimetic,
+        conv_stem=conv_stem,
+        start=os.fspath(start) if start else None,
+        reset=reset,
+        freeze=freeze,
+        adversarial=adversarial,
         arguments=dict(arguments or {}),
         **settings,
     )

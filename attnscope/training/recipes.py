@@ -3,11 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from timm.layers import PatchEmbed
+from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from attnscope.errors import ModelError, first_line
 from attnscope.models import architectures
+from attnscope.models.loading import load_model
 from attnscope.schema.train_config import TrainConfig
+from attnscope.training import attention_weights
 
 
 @dataclass(frozen=True)
@@ -82,9 +86,32 @@ def _takes(arch: str, name: str, value: Any) -> bool:
     return True
 
 
+def is_plain_vit(arch: str) -> bool:
+    model = architectures.outline(arch, {})
+    return type(model) is VisionTransformer and type(model.patch_embed) is PatchEmbed
+
+
+def _set_weights(model: nn.Module, config: TrainConfig) -> None:
+    if config.start:
+        try:
+            model.load_state_dict(load_model(config.start).model.state_dict())
+        except RuntimeError as error:
+            raise ModelError(f"{config.start} is not a checkpoint of this model, size and classes.") from error
+    if config.mimetic:
+        attention_weights.mimetic_init(model, config.seed)
+    if config.reset:
+        attention_weights.reset_layers(model, config.reset.split(","))
+    if config.freeze:
+        attention_weights.freeze_layers(model, config.freeze.split(","))
+
+
 def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict[str, Any]]:
     """The model, and the arguments that a checkpoint needs to build it again."""
     arguments = {"num_classes": classes, **config.arguments}
+    if config.conv_stem:
+        if not is_plain_vit(arch):
+            raise ModelError(f"--conv-stem is for timm's plain ViTs, and {arch} is none.")
+        arguments["conv_stem"] = True
     if _takes(arch, "img_size", config.size):
         arguments["img_size"] = config.size
     rates = {
@@ -98,11 +125,11 @@ def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict
     if config.pretrained and arch.startswith(architectures.TORCHVISION):
         raise ModelError("--pretrained takes its weights from timm. Name a timm model.")
     try:
-        return architectures.build(
-            arch, arguments | rates | ({"pretrained": True} if config.pretrained else {})
-        ), arguments
+        model = architectures.build(arch, arguments | rates | ({"pretrained": True} if config.pretrained else {}))
     except ModelError:
         raise
     except Exception as error:
         what = "fetched with pretrained weights" if config.pretrained else "built"
         raise ModelError(f"{arch} cannot be {what}: {first_line(error)}") from error
+    _set_weights(model, config)
+    return model, arguments

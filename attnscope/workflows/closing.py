@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from attnscope import reliance
+from attnscope import memorisation, reliance
+from attnscope.diagnosis import verdict
+from attnscope.diagnosis.evidence import Evidence
 from attnscope.engine.inputs.source import Source
 from attnscope.store.reader import Run
 from attnscope.store.writer import Writer
@@ -20,3 +22,7 @@ def run_checks(job: Job, writer: Writer, sources: Mapping[str, Source], progress
     run, step = Run(writer.folder.path), max(writer.entries)
     predictions = {split: found for split in sources if (found := run.predictions(step, split))}
     writer.add_reliance(step, reliance.measure(job.engine, sources, predictions, progress))
+    evidence = Evidence.of(run, step)
+    if evidence.train and evidence.held_out and verdict.by_scores(evidence).verdict == "overfitting":
+        measured = memorisation.measure(job.engine, sources, evidence.train, evidence.held_out, progress)
+        writer.add_memorisation(step, measured)

@@ -102,6 +102,7 @@ class Job:
             images_mix=plan.images_mix,
             notes=[*info.notes, *engine.notes],
             parameters=sum(parameter.numel() for parameter in engine.model.parameters()),
+            convolutions=sum(isinstance(module, nn.Conv2d) for module in engine.model.modules()),
             precision=engine.precision if engine.dtype == torch.float32 else str(engine.dtype).split(".")[1],
             device=str(engine.device),
             fast_path=engine.is_fast,

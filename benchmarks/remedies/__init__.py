@@ -1,0 +1,1 @@
+"""Memorisation, the remedies and `improve`, measured on real images."""
