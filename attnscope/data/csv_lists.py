@@ -13,7 +13,8 @@ from bs4.dammit import UnicodeDammit
 
 from attnscope.data import csv_columns, folders, split_names
 from attnscope.data.csv_columns import LABEL_NAMES, ROW_NUMBER_NAMES, TRUTH, GivenColumns, Table
-from attnscope.data.decode import SUFFIXES
+from attnscope.data.formats import SUFFIXES, is_bare_dicom, stem
+from attnscope.data.frames import NUMBERED
 from attnscope.data.split_names import GivenSplits
 from attnscope.errors import InputError, some
 from attnscope.schema.manifest import Manifest, Sample
@@ -39,8 +40,14 @@ def _without_apostrophe(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and FORMULA.match(cell[1:]) else cell
 
 
+def _file_and_frame(cell: str) -> tuple[str, str]:
+    """ "scan.dcm" and "#3", or else `cell` and nothing."""
+    match = NUMBERED.fullmatch(cell)
+    return (match[1], f"#{match[2]}") if match else (cell, "")
+
+
 def _is_image(cell: str) -> bool:
-    return "." + cell.rpartition(".")[2].lower() in SUFFIXES
+    return "." + _file_and_frame(cell)[0].rpartition(".")[2].lower() in SUFFIXES
 
 
 class _Finder:
@@ -55,14 +62,15 @@ class _Finder:
     def _by_name(self) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for path in folders.all_files(self._table.parent):
-            for name in {path.name, path.stem} if not folders.why_not_an_image(path) else ():
+            for name in {path.name, stem(path)} if not folders.why_not_an_image(path) else ():
                 found[name].append(path)
         return found
 
     def by_path(self, cell: str) -> Path | None:
-        name, home = cell.replace("\\", "/"), self._table.parent
+        (name, frame), home = _file_and_frame(cell.replace("\\", "/")), self._table.parent
         homes = ("", f"{self._table.stem}_images", self._table.stem, "images")
-        return next(filter(os.path.isfile, (*(home / inner / name for inner in homes), Path(name))), None)
+        file = next(filter(os.path.isfile, (*(home / inner / name for inner in homes), Path(name))), None)
+        return file.with_name(file.name + frame) if file and frame else file
 
     def matches(self, cell: str) -> list[Path]:
         if path := self.by_path(cell):
@@ -108,7 +116,12 @@ def _split_cells(path: Path, finder: _Finder) -> list[Cells]:
 def _table(path: Path, rows: list[Cells], finder: _Finder, given: str | None) -> tuple[Table, int]:
     """Without titles or repeated headers, and the column of files."""
     has_endings = any(_is_image(cell) for row in rows[:ROWS_SAMPLED] for cell in row)
-    names_a_file = _is_image if has_endings else lambda cell: bool(finder.matches(cell))
+
+    def names_a_file(cell: str) -> bool:
+        if not has_endings:
+            return bool(finder.matches(cell))
+        return _is_image(cell) or ((file := finder.by_path(cell)) is not None and is_bare_dicom(file))
+
     start = next(n for n, row in enumerate(rows) if any(map(names_a_file, row)))
     # Titles above the header and units below it fill fewer cells than the header does.
     header = max(reversed(rows[:start]), key=lambda row: sum(map(bool, row)), default=[""] * len(rows[0]))

@@ -3,21 +3,22 @@
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, ImageOps
 
-from attnscope.data import shapes
+from attnscope.data import dicom, formats, shapes, tiff
+from attnscope.data.formats import DEEP_SUFFIXES, SUFFIXES
+from attnscope.data.frames import Frame
 from attnscope.errors import InputError, first_line
 from attnscope.schema.manifest import Region
-from attnscope.schema.preprocess import Preprocess
+from attnscope.schema.planes import float_planes
+from attnscope.schema.preprocess import Levels, Preprocess
 
-DEEP_SUFFIXES = {".png", ".tif", ".tiff", ".pgm", ".ppm", ".jp2"}
-SUFFIXES = DEEP_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif"}
 # Pillow hands some other formats to outside programs, EPS to Ghostscript for one.
 FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000"]
-MAX_PIXELS = 160_000_000
 HOT_PIXELS = 1e-4
 """This share of a file's pixels, and at least four, may be stuck at any value without moving the levels."""
 SHAPE_TOLERANCE = 0.03
@@ -36,12 +37,37 @@ TURNS = {
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def _open(path: Path) -> Image.Image:
-    image = Image.open(path, formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels; tile it first")
+def _pillow_image(frame: Frame, kind: str) -> Image.Image | None:
+    if kind == "DICOM":
+        return None
+    if kind == "TIFF":
+        layout = tiff.pages_of(frame.file)
+        page, *others = layout.of(frame)
+        if others or page not in layout.pictures:
+            return None
+        (image := Image.open(frame.file, formats=FORMATS)).seek(page)
+        return image
+    frame.among(1)
+    if kind == "HEIC":
+        return formats.from_extra("pillow_heif", "heic", "reading HEIC").HeifImageFile(frame.file)
+    return Image.open(frame.file, formats=FORMATS)
+
+
+def opened(path: str | Path) -> Image.Image | None:
+    """A file with no pixel decoded yet. None for one that only `read` reads: DICOM, and a TIFF with bands."""
+    frame = Frame.named(path)
+    if image := _pillow_image(frame, formats.kind(frame.file)):
+        try:
+            formats.check_size(*image.size)
+        except ValueError:
+            image.close()
+            raise
     return image
+
+
+def _other_planes(path: Path) -> list[Image.Image]:
+    frame = Frame.named(path)
+    return dicom.read(frame) if formats.kind(frame.file) == "DICOM" else tiff.read(frame)
 
 
 def _is_deep_grey(image: Image.Image) -> bool:
@@ -63,10 +89,7 @@ def planes(image: Image.Image, upright: bool = True) -> list[Image.Image]:
     """One RGB or RGBA image, or one float plane where there are more than 8 bits."""
     image = ImageOps.exif_transpose(image) if upright and is_turned(image) else image
     if _is_deep_grey(image):
-        values = np.array(image, np.float32)
-        finite = np.isfinite(values)
-        values[~finite] = values[finite].min() if finite.any() else 0
-        return [Image.fromarray(values)]
+        return float_planes(np.asarray(image)[None])
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return [image if image.mode == mode else image.convert(mode)]
 
@@ -76,30 +99,21 @@ def _deep_colour(path: Path, upright: bool) -> list[Image.Image]:
     import cv2
 
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
-    if (colour := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+    if (colour := cv2.imdecode(np.fromfile(Frame.named(path).file, np.uint8), flags)) is None:
         raise ValueError("its pixels are damaged")
     return [Image.fromarray(colour[..., n].astype(np.float32)) for n in (2, 1, 0)] if colour.itemsize > 1 else []
-
-
-def _refuse_stack(image: Image.Image) -> None:
-    """The smaller pages of a TIFF are previews of its first."""
-    if image.format == "TIFF" and (pages := getattr(image, "n_frames", 1)) > 1:
-        size = image.size
-        image.seek(1)
-        if image.size == size:
-            raise ValueError(f"it has {pages} pages; save each as a file of its own")
-        image.seek(0)
 
 
 def read(path: Path, upright: bool = True, on_open: Callable[[Image.Image], None] | None = None) -> list[Image.Image]:
     """The planes of a file. Raises InputError, with the cause, for one that cannot be used.
 
-    `on_open` is given the image before any pixel is decoded.
+    `on_open` is given a whole file that Pillow reads, before any pixel is decoded.
     """
     try:
-        with _open(path) as image:
-            _refuse_stack(image)
-            if on_open:
+        if (image := opened(path)) is None:
+            return _other_planes(path)
+        with image:
+            if on_open and Frame.named(path).number is None:
                 on_open(image)
             if _may_be_deep_colour(image) and (deep := _deep_colour(path, upright)):
                 return deep
@@ -114,11 +128,11 @@ def read(path: Path, upright: bool = True, on_open: Callable[[Image.Image], None
 def _extremes(source: Path | Image.Image) -> tuple[float, float, bool] | None:
     """Of a deep image: its lowest and highest value but for hot pixels, and whether all are whole numbers."""
     try:
-        if isinstance(source, Path):
-            with _open(source) as image:
+        if isinstance(source, Path) and (image := opened(source)):
+            with image:
                 if not (_is_deep_grey(image) or _may_be_deep_colour(image)):
                     return None
-        elif not _is_deep_grey(source):
+        elif isinstance(source, Image.Image) and not _is_deep_grey(source):
             return None
         found = read(source) if isinstance(source, Path) else planes(source)
     except Exception:  # The file is listed as skipped when its turn comes.
@@ -134,9 +148,23 @@ def _extremes(source: Path | Image.Image) -> tuple[float, float, bool] | None:
     return float(inside.min()), float(inside.max()), bool((values == values.round()).all())
 
 
-def levels(sources: Iterable[Path | Image.Image]) -> tuple[float, float] | None:
-    """Black and white for the 16-bit and float images of a set, so that they stay comparable with each other."""
-    deep = [s for s in sources if not isinstance(s, Path) or s.suffix.lower() in DEEP_SUFFIXES]
+def _has_window(path: Path) -> bool:
+    file = Frame.named(path).file
+    with suppress(OSError, ValueError):  # The file is listed as skipped when its turn comes.
+        is_named = file.suffix.lower() not in SUFFIXES - formats.DICOM_SUFFIXES
+        return is_named and formats.kind(file) == "DICOM" and dicom.has_window(file)
+    return False
+
+
+def levels(sources: Iterable[Path | Image.Image]) -> Levels | None:
+    """Black and white for the 16-bit and float images of a set, so that they stay comparable with each other.
+
+    Where DICOM files state their own, those are taken.
+    """
+    shallow = SUFFIXES - DEEP_SUFFIXES
+    deep = [s for s in sources if not isinstance(s, Path) or s.suffix.lower() not in shallow]
+    if any(_has_window(source) for source in deep if isinstance(source, Path)):
+        return "window"
     with ThreadPoolExecutor(4) as pool:
         found = [extremes for extremes in pool.map(_extremes, deep) if extremes]
     if not found:
@@ -150,13 +178,21 @@ def levels(sources: Iterable[Path | Image.Image]) -> tuple[float, float] | None:
     return low, high if high > low else low + 1
 
 
+def _mask_values(path: Path, upright: bool) -> tuple[np.ndarray, bool]:
+    """[y, x], and whether they are the numbers of classes and not shades."""
+    if (image := opened(path)) is None:
+        values = np.max([np.atleast_3d(np.asarray(plane)).max(2) for plane in _other_planes(path)], 0)
+        return values, bool(values.max() <= 32 and (values == values.round()).all())
+    with image:
+        values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image) if upright else image))
+        colours = values[..., : 3 if values.shape[2] > 2 else 1].max(2)
+        values = colours if colours.any() or values.shape[2] in (1, 3) or values[..., -1].all() else values[..., -1]
+        return values, image.mode == "P" or (values.max() <= 32 and values.dtype.kind != "f")
+
+
 def _read_mask(path: Path, size: tuple[int, int], upright: bool) -> Image.Image:
     try:
-        with _open(path) as image:
-            values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image) if upright else image))
-            colours = values[..., : 3 if values.shape[2] > 2 else 1].max(2)
-            values = colours if colours.any() or values.shape[2] in (1, 3) or values[..., -1].all() else values[..., -1]
-            is_index = image.mode == "P" or (values.max() <= 32 and values.dtype.kind != "f")
+        values, is_index = _mask_values(path, upright)
     except Exception as error:
         raise InputError(f"its mask {path} cannot be read: {first_line(error)}") from error
     mask = Image.fromarray((values > (0 if is_index else values.max() / 2)).astype(np.uint8) * 255)
@@ -165,10 +201,11 @@ def _read_mask(path: Path, size: tuple[int, int], upright: bool) -> Image.Image:
     return mask.resize(size, Image.Resampling.NEAREST)
 
 
-def _orientation(path: str) -> int:
-    if not path:
+def orientation_of(path: str) -> int:
+    """As EXIF numbers it."""
+    if not path or (image := opened(path)) is None:
         return 1
-    with _open(Path(path)) as image:
+    with image:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
@@ -201,5 +238,5 @@ def read_region(region: Region, size: tuple[int, int], preprocess: Preprocess, i
     """A region of an image of `size`, cut as the image is. Grey levels are the share of a pixel that is marked."""
     mask = _read_mask(Path(region.mask), size, preprocess.upright) if region.mask else Image.new("L", size)
     if region.boxes or region.polygons or region.run_lengths:
-        mask = ImageChops.lighter(mask, _draw_shapes(region, size, _orientation(image_path), preprocess.upright))
+        mask = ImageChops.lighter(mask, _draw_shapes(region, size, orientation_of(image_path), preprocess.upright))
     return preprocess.fit(mask, Image.Resampling.BOX)

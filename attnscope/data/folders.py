@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from attnscope.data import split_names
-from attnscope.data.decode import SUFFIXES
+from attnscope.data.formats import SUFFIXES, is_bare_dicom
 from attnscope.data.split_names import GivenSplits
 from attnscope.errors import InputError, some
 from attnscope.schema.manifest import Manifest, Sample
@@ -15,7 +15,7 @@ from attnscope.schema.manifest import Manifest, Sample
 MAX_FILES = 5_000_000
 CONTAINERS = ("images", "imgs")
 """Folders of these names say nothing of what is in them."""
-UNREAD_FORMATS = {".heic": "HEIC", ".heif": "HEIC", ".dcm": "DICOM", ".dicom": "DICOM", ".nii": "NIfTI"}
+UNREAD_FORMATS = {".nii": "NIfTI"}
 Place = tuple[str, ...]
 """The folders between the root and a file."""
 
@@ -42,7 +42,7 @@ def _walk(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[Path]:
 
 
 def why_not_an_image(path: Path) -> str:
-    if path.suffix.lower() in SUFFIXES:
+    if path.suffix.lower() in SUFFIXES or is_bare_dicom(path):
         return ""
     if name := UNREAD_FORMATS.get(path.suffix.lower()):
         return f"{name} files cannot be read; convert them to PNG"

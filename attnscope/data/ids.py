@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from attnscope.data.file_cache import per_file
+from attnscope.data.frames import Frame
 from attnscope.schema.manifest import Manifest, Sample
 
 LENGTH = 24
@@ -16,16 +18,27 @@ MAX_BYTES = 1 << 30
 """Only this much of a file is read. No image within the limit on pixels is larger."""
 
 
-def of_file(path: str | Path) -> str:
-    """Empty for a file that cannot be read, which decoding then names."""
+def _of_bytes(path: Path) -> str:
     digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while file.tell() < MAX_BYTES and (block := file.read(1 << 20)):
+            digest.update(block)
+    return digest.hexdigest()[:LENGTH]
+
+
+of_stack = per_file(_of_bytes)
+"""Of a whole file that holds frames."""
+
+
+def of_file(path: str | Path) -> str:
+    """Of a file, or of one frame of it. Empty for one that cannot be read, which decoding then names."""
+    file, number = Frame.named(path)
     try:
-        with Path(path).open("rb") as file:
-            while file.tell() < MAX_BYTES and (block := file.read(1 << 20)):
-                digest.update(block)
+        if number is None:
+            return _of_bytes(file)
+        return hashlib.sha256(f"{of_stack(file)}#{number}".encode()).hexdigest()[:LENGTH]
     except OSError:
         return ""
-    return digest.hexdigest()[:LENGTH]
 
 
 def of_path(path: Path) -> str:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from attnscope import random_state
-from attnscope.data import annotations, csv_lists, folders
+from attnscope.data import annotations, csv_lists, folders, stacks
 from attnscope.data import masks as mask_files
 from attnscope.data.csv_columns import GivenColumns
-from attnscope.data.decode import SUFFIXES
+from attnscope.data.frames import Frame
 from attnscope.data.split_names import GivenSplits
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
@@ -55,7 +55,7 @@ def _list(path: Path, given: Given) -> Manifest:
 
 def _folder_with_list(path: Path, given: Given) -> Manifest:
     manifest = _list(path / "labels.csv", given)
-    listed = {os.path.abspath(sample.path) for sample in manifest}  # noqa: PTH100 (which also resolves "..")
+    listed = {os.path.abspath(Frame.named(x.path).file) for x in manifest}  # noqa: PTH100 (which also resolves "..")
     images = [file for file in folders.all_files(path) if not folders.why_not_an_image(file)]
     masks = mask_files.among(images)[0]
     others = (file for file in {*images} - {*masks} if os.path.abspath(file) not in listed)  # noqa: PTH100
@@ -64,11 +64,15 @@ def _folder_with_list(path: Path, given: Given) -> Manifest:
     return replace(manifest, skipped=dict(manifest.skipped) | unlisted)
 
 
+def _is_image(path: Path) -> bool:
+    return not folders.why_not_an_image(Frame.named(path).file)
+
+
 LAYOUTS = (
     Layout(lambda path: (path / "labels.csv").is_file(), _folder_with_list),
     Layout(Path.is_dir, _folder),
     Layout(lambda path: path.suffix.lower() in (".csv", ".tsv", ".txt"), _list),
-    Layout(lambda path: path.suffix.lower() in SUFFIXES, lambda path, _: Manifest([Sample(str(path))])),
+    Layout(_is_image, lambda path, _: Manifest([Sample(str(path))])),
 )
 """The first that fits is taken."""
 
@@ -85,7 +89,7 @@ def _with_regions(manifest: Manifest, regions: Path | annotations.Annotations) -
 
 
 def _listed(path: Path, given: Given) -> Manifest:
-    if not path.exists():
+    if not path.exists() and not Frame.named(path).file.is_file():
         raise InputError(f"{path} does not exist.")
     if isinstance(given.masks, Path) and path.resolve() == given.masks.resolve():
         raise InputError(f"{path} is the image folder itself. Masks beside their images are found with no flag.")
@@ -114,7 +118,8 @@ def sharing_masks(splits: Mapping[str, Any], masks: str | os.PathLike[str] | Non
     skipped = {file: cause for part in parts.values() for file, cause in part.skipped.items()}
     whole = _with_regions(Manifest([x for part in parts.values() for x in part], skipped=skipped), regions)
     paired = iter(whole)
-    return {name: replace(x, samples=[next(paired) for _ in x], skipped=whole.skipped) for name, x in parts.items()}
+    parts = {name: replace(x, samples=[next(paired) for _ in x], skipped=whole.skipped) for name, x in parts.items()}
+    return {name: stacks.unstacked(part) for name, part in parts.items()}
 
 
 @random_state.preserved()
@@ -145,4 +150,4 @@ def list_images(
     regions = None if masks is None else _regions(masks)
     columns = GivenColumns(file_column, label_column, split_column, group_column)
     manifest = _listed(Path(source).expanduser(), Given(columns, GivenSplits.parse(splits), regions))
-    return _with_regions(manifest, regions) if regions else manifest
+    return stacks.unstacked(_with_regions(manifest, regions) if regions else manifest)

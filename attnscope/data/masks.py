@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from attnscope.data import decode, folders
+from attnscope.data import decode, folders, formats
+from attnscope.data.frames import Frame
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Region
 
@@ -19,14 +19,19 @@ FURTHER_MASK = re.compile(r"[_.-]mask[_-]?\d+$", re.IGNORECASE)
 MASK_FOLDERS = ("masks", "ground_truth")
 
 
+def _stem(path: Path) -> str:
+    return formats.stem(path).lower()
+
+
 def _folder_names(path: Path) -> frozenset[str]:
     return frozenset(part.lower() for part in path.parts[:-1]) - {*folders.CONTAINERS, *MASK_FOLDERS}
 
 
 def _is_black_and_white(path: Path) -> bool:
-    with suppress(Exception), Image.open(path, formats=decode.FORMATS) as image:  # Decoding names what is wrong.
-        if image.width * image.height <= decode.MAX_PIXELS:
-            levels = np.asarray(image.convert("L"))
+    with suppress(Exception):  # Decoding names what is wrong.
+        if image := decode.opened(path):
+            with image:
+                levels = np.asarray(image.convert("L"))
             return bool(np.mean((levels < 32) | (levels == levels.max())) > 0.95)
     return False
 
@@ -38,14 +43,14 @@ def among(files: list[Path]) -> tuple[list[Path], dict[str, str]]:
     """
     beside = defaultdict(list)
     for path in files:
-        beside[path.parent, path.stem.lower()].append(path)
+        beside[path.parent, _stem(path)].append(path)
     homes = {home for path in {file.parent for file in files} for home in (path, *path.parents)}
     has_images = {home.parent for home in homes if home.name.lower() in (*folders.CONTAINERS, "train", "test")}
     mask_homes = {home for home in homes if home.name.lower() in MASK_FOLDERS and home.parent in has_images}
     inside = {home for home in homes if mask_homes & {home, *home.parents}}
     masks, unused = [], {}
     for path in files:
-        stem = path.stem.lower()
+        stem = _stem(path)
         is_named = (bare := MASK_ENDING.sub("", stem)) != stem and (path.parent, bare) in beside
         is_twin = path.suffix.lower() == ".png" and len(beside[path.parent, stem]) == 2 and _is_black_and_white(path)
         if is_named or is_twin or path.parent in inside:
@@ -57,20 +62,20 @@ def among(files: list[Path]) -> tuple[list[Path], dict[str, str]]:
 
 def pair(manifest: Manifest, masks: Iterable[Path], root: Path) -> Manifest:
     """By file name, and among equal names by the folders that both the images and the masks under `root` use."""
-    images = {sample.path: Path(sample.path) for sample in manifest}
+    images = {sample.path: Frame.named(sample.path).file for sample in manifest}
     places = {path: _folder_names(path.relative_to(root)) for path in masks}
     shared = frozenset().union(*places.values()) & frozenset().union(*map(_folder_names, images.values()))
     by_name: dict[str, dict[frozenset[str], Path]] = defaultdict(dict)
     for path, names in places.items():
-        for stem in (path.stem.lower(), MASK_ENDING.sub("", path.stem.lower())):
+        for stem in (_stem(path), MASK_ENDING.sub("", _stem(path))):
             by_name[stem].setdefault(names & shared, path)
 
     def mask_of(image: Path) -> Path | None:
-        namesakes, own = by_name.get(image.stem.lower(), {}), _folder_names(image) & shared
+        namesakes, own = by_name.get(_stem(image), {}), _folder_names(image) & shared
         return namesakes.get(own) or namesakes.get(frozenset())
 
     paired = {name: mask for name, path in images.items() if (mask := mask_of(path))}
-    for mask, uses in Counter(paired.values()).most_common(1):
+    for mask, uses in Counter({images[name]: mask for name, mask in paired.items()}.values()).most_common(1):
         if uses > 1:
             raise InputError(f"The mask {mask} fits several images. Lay the masks out in the images' folders.")
     samples = [replace(x, region=Region(str(paired[x.path]))) if x.path in paired else x for x in manifest]

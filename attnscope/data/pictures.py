@@ -13,7 +13,11 @@ MAX_BYTES = 20_000
 
 
 def to_uint8(pixels: np.ndarray) -> np.ndarray:
-    """[channel, y, x] in 0..1 as 8-bit [y, x, channel]."""
+    """[channel, y, x] in 0..1 as 8-bit [y, x, channel]. Of bands, the first three or the first, stretched."""
+    if len(pixels) not in (1, 3):
+        pixels = pixels[: 3 if len(pixels) > 3 else 1]
+        low, high = np.quantile(pixels, [0.005, 0.995])
+        pixels = ((pixels - low) / max(high - low, 1e-6)).clip(0, 1)
     return np.stack(list((pixels * 255 + 0.5).astype(np.uint8)), 2)
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from attnscope.data import decode
 from attnscope.errors import InputError
 from attnscope.models.readings import Examples
 from attnscope.schema.manifest import Manifest
-from attnscope.schema.preprocess import IMAGENET, Preprocess
+from attnscope.schema.planes import WINDOW
+from attnscope.schema.preprocess import IMAGENET, Preprocess, per_channel
 
 Change = dict[str, Any]
 """Fields of a `Preprocess`."""
@@ -35,6 +35,11 @@ RARE_NORMALISATIONS = (
 FILTERS = ("bilinear", "bicubic", "opencv", "nearest", "lanczos", "opencv-cubic", "opencv-area")
 MOST_FOR_STATISTICS = 2000
 WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)
+REFLECTANCE = (0.0, 10_000.0)
+"""How satellites' bands are scaled."""
+CT_WINDOWS = ((-160.0, 240.0), (0.0, 80.0), (-1350.0, 150.0), (-1000.0, 400.0), (-1000.0, 1000.0), (-1024.0, 3071.0))
+"""In Hounsfield units: soft tissue, brain, lung, and three wide ranges."""
+AIR = -800
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,8 @@ class Traits:
 
 
 def _is_turned(path: str) -> bool:
-    with suppress(Exception), Image.open(path, formats=decode.FORMATS) as image:
-        return decode.is_turned(image)
+    with suppress(Exception):
+        return decode.orientation_of(path) != 1
     return False
 
 
@@ -87,6 +92,7 @@ def rarity(read: Preprocess, start: Preprocess, traits: Traits) -> float:
         if read.interpolation in FILTERS[:3]
         else 0.3,
         "channels": 0.1 if read.gray or read.bgr else 0.0,
+        "levels": 0.1 if read.levels == "minmax" else 0.0,
         "normalisation": 0.05 if (read.mean, read.std) in USUAL_NORMALISATIONS else 0.17,
     }
     return sum(0.02 + costs.get(name, 0.0) for name in read.differences(start))
@@ -117,12 +123,14 @@ def exact_statistics(read: Preprocess, manifest: Manifest) -> tuple[Change, Chan
 
 def is_listed(read: Preprocess) -> bool:
     """Whether its normalisation is one of the known ones, and not the images' own."""
-    return any(read.mean == mean[: len(read.mean)] for mean, _ in (*USUAL_NORMALISATIONS, *RARE_NORMALISATIONS))
+    return any(
+        read.mean == per_channel(mean, len(read.mean)) for mean, _ in (*USUAL_NORMALISATIONS, *RARE_NORMALISATIONS)
+    )
 
 
 def normalisations(read: Preprocess, examples: Examples, with_rare: bool) -> Iterator[Change]:
     for mean, std in (*USUAL_NORMALISATIONS, *(RARE_NORMALISATIONS if with_rare else ())):
-        yield {"mean": mean[: len(read.mean)], "std": std[: len(read.mean)]}
+        yield {"mean": per_channel(mean, len(read.mean)), "std": per_channel(std, len(read.mean))}
     if with_rare:
         small = replace(read, size=(64, 64), squash=True, crop=1.0, interpolation="nearest")
         yield from _statistics(read, (small.pixels(examples.planes(row)) for row in range(len(examples))))
@@ -136,10 +144,13 @@ def channels(read: Preprocess, traits: Traits) -> Iterator[Change]:
 def levels(read: Preprocess, examples: Examples, traits: Traits) -> Iterator[Change]:
     if traits.is_deep:
         yield from ({"levels": (0.0, white)} for white in WHITES)
-        extremes = np.array(
-            [x.getextrema() for row in range(len(examples)) for x in examples.planes(row) if x.mode == "F"]
-        )
+        planes = [x for row in range(len(examples)) for x in examples.planes(row) if x.mode == "F"]
+        extremes = np.array([plane.getextrema() for plane in planes])
         yield from [{"levels": (float(extremes.min()), float(extremes.max()))}] if np.ptp(extremes) else []
+        yield from [{"levels": "window"}] if any(plane.info.get(WINDOW) for plane in planes) else []
+        yield from ({"levels": window} for window in CT_WINDOWS if extremes.min() < AIR)
+        yield from [{"levels": REFLECTANCE}] if len(examples.planes(0)) > 3 else []
+        yield {"levels": "minmax"}
 
 
 def file_options(traits: Traits) -> Iterator[Change]:

@@ -10,10 +10,11 @@ from torch import nn
 
 from attnscope.engine.inputs.source import Source
 from attnscope.errors import InputError
-from attnscope.schema.preprocess import SETTINGS, Preprocess
+from attnscope.schema.preprocess import SETTINGS, Levels, Preprocess
 from attnscope.schema.run_info import AS_GIVEN, Choice, RunInfo, SettingSource
 
 BY_RANGE = Choice(SettingSource.DEFAULT, "by the range of the files' values")
+BY_WINDOW = Choice(SettingSource.DEFAULT, "as a DICOM viewer shows them")
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Stated:
     bgr: bool | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
-    levels: Sequence[float] | None = None
+    levels: Sequence[float] | str | None = None
     upright: bool | None = None
     on_white: bool | None = None
+    bands: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         if self.resize not in (None, "squash", "crop"):
@@ -43,9 +45,15 @@ class Stated:
             found["size"] = (self.size,) * 2 if isinstance(self.size, int) else (tuple(found["size"]) * 2)[-2:]
         if "resize" in found:
             found["squash"] = found.pop("resize") == "squash"
-        for name in found.keys() & {"mean", "std", "levels"}:
+        if "bands" in found:
+            found["bands"] = tuple(map(int, found["bands"]))
+        if "levels" in found and not isinstance(self.levels, str):
+            found["levels"] = tuple(map(float, np.atleast_1d(found["levels"])))
+        for name in found.keys() & {"mean", "std"}:
             values = tuple(map(float, np.atleast_1d(found[name])))
-            found[name] = values[:1] * channels if name != "levels" and len(set(values)) == 1 else values
+            found[name] = values[:1] * channels if len(set(values)) == 1 and len(values) in (1, 3) else values
+            if channels not in (1, 3) and len(found[name]) != channels:
+                raise InputError(f"The model takes {channels} bands, so --{name} needs one value or {channels}.")
         return found
 
 
@@ -58,7 +66,7 @@ class Request:
     stated: Stated = Stated()
     preprocess: Preprocess | None = None
     images: Source | None = None
-    levels: tuple[float, float] | None = None
+    levels: Levels | None = None
     """What the range of the images' values suggests."""
 
 
@@ -104,8 +112,6 @@ class Loaded:
         if request.preprocess:
             loaded = self.changed(AS_GIVEN, **{k: v for k, v in vars(request.preprocess).items() if v is not None})
         loaded = loaded.stating(AS_GIVEN, request.stated)
-        return (
-            loaded.changed(BY_RANGE, levels=request.levels)
-            if request.levels and not loaded.preprocess.levels
-            else loaded
-        )
+        if not request.levels or loaded.preprocess.levels:
+            return loaded
+        return loaded.changed(BY_WINDOW if request.levels == "window" else BY_RANGE, levels=request.levels)

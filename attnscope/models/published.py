@@ -1,14 +1,16 @@
 """The preprocessing and classes that a model in memory carries with it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import nn
 
-from attnscope.engine.guard import unwrap
+from attnscope.engine import guard
 from attnscope.models import processors
 from attnscope.models.loaded import Loaded, Request
-from attnscope.schema.preprocess import Preprocess
+from attnscope.schema.preprocess import Preprocess, per_channel
 from attnscope.schema.run_info import Choice, SettingSource
 
 PUBLISHED = Choice(SettingSource.PUBLISHED, "published for the architecture")
@@ -44,11 +46,27 @@ def _usual(model: nn.Module) -> Preprocess:
     return Preprocess((size, size) if isinstance(size, int) else size)
 
 
+def _gets_the_image(model: nn.Module, stem: nn.Conv2d, size: tuple[int, int]) -> bool:
+    """Whether the stem's channels are the image's. Some models first fold patches into channels, or embed them."""
+    seen = []
+
+    def stop(module: nn.Module, inputs: Any) -> None:
+        seen.append(inputs[0].shape[1])
+        raise InterruptedError
+
+    with suppress(Exception), guard.borrowed(model), stem.register_forward_pre_hook(stop), torch.no_grad():
+        model(torch.zeros(1, stem.in_channels, *size).to(*guard.placement(model)))
+    return seen == [stem.in_channels]
+
+
 def with_defaults(model: nn.Module, name: str, known: Preprocess | None) -> Loaded:
     preprocess = known or _usual(_backbone(model))
     stem = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
     if stem and stem.in_channels == 1 and len(preprocess.mean) == 3:
         preprocess = replace(preprocess, mean=(sum(preprocess.mean) / 3,), std=(sum(preprocess.std) / 3,))
+    elif stem and stem.in_channels not in (1, 3) and _gets_the_image(model, stem, preprocess.size):
+        mean, std = (per_channel(values, stem.in_channels) for values in (preprocess.mean, preprocess.std))
+        preprocess = replace(preprocess, mean=mean, std=std)
     names = getattr(getattr(_backbone(model), "config", None), "id2label", None) or {}
     classes = [] if names.get(0) == "LABEL_0" else [str(names[key]) for key in sorted(names)]
     return Loaded(model, name, preprocess, classes, dict.fromkeys(DESCRIBED, PUBLISHED if known else USUAL))
@@ -58,7 +76,7 @@ def describe(model: nn.Module | Loaded, request: Request) -> Loaded:
     """For a model that is already in memory."""
     if isinstance(model, Loaded):
         return model.obeying(request)
-    inner = _backbone(module := unwrap(model))
+    inner = _backbone(module := guard.unwrap(model))
     name = (getattr(inner, "pretrained_cfg", None) or {}).get("architecture", type(module).__name__)
     loaded = with_defaults(module, name, of_timm(inner))
     if hasattr(inner, "config_class") and not request.preprocess:

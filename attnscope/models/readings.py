@@ -38,9 +38,13 @@ SCALE, PLAIN_SHARE = 2.0, 0.3
 
 
 class Examples:
-    """Some of a manifest's files, decoded once. Any number of the first ones holds the classes alike."""
+    """Some of a manifest's files, decoded once. Any number of the first ones holds the classes alike.
 
-    def __init__(self, manifest: Manifest, count: int = IMAGES) -> None:
+    Files whose bands do not suit `preprocess` are left out.
+    """
+
+    def __init__(self, manifest: Manifest, preprocess: Preprocess, count: int = IMAGES) -> None:
+        self._preprocess = preprocess
         rows = sampling.in_turn(manifest.target_names)[:count]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             decoded = list(pool.map(self._decoded, (manifest.samples[row].path for row in rows)))
@@ -49,13 +53,13 @@ class Examples:
         self._upright = list(filter(None, decoded))
         self._as_stored: dict[int, list[Image.Image]] = {}
 
-    @staticmethod
-    def _decoded(path: str, upright: bool = True) -> list[Image.Image]:
+    def _decoded(self, path: str, upright: bool = True) -> list[Image.Image]:
         try:
             planes = decode.read(Path(path), upright)
+            self._preprocess.chosen(planes)
         except InputError:  # The capture lists it.
             return []
-        factor = int((planes[0].width * planes[0].height / KEPT_PIXELS) ** 0.5)
+        factor = int((planes[0].width * planes[0].height * max(len(planes) / 3, 1) / KEPT_PIXELS) ** 0.5)
         return [plane.reduce(factor) for plane in planes] if factor > 1 else planes
 
     def __len__(self) -> int:
@@ -264,7 +268,7 @@ def evidence_in(manifest: Manifest) -> Manifest:
 
 def choose_model(options: Sequence[Loaded], images: Source) -> tuple[int, str] | None:
     """Which of several models with the same weights the images speak for, and why. The first is the one to beat."""
-    if not images.is_files or not len(examples := Examples(evidence_in(images.manifest), 32)):
+    if not images.is_files or not len(examples := Examples(evidence_in(images.manifest), options[0].preprocess, 32)):
         return None
     losses, distances = [], []
     for option in options:

@@ -265,7 +265,9 @@ def _rivals(search: _Search, margins: list[tuple[float, Loaded]], manifest: Mani
     rows = manifest.rows_by_split()
     close = [reading for margin, reading in margins[:2] if margin < CLOSE]
     held_out = next((rows[split] for split in HELD_OUT if split in rows), None)
-    if not close or not held_out or "train" not in rows or not len(examples := Examples(manifest.take(held_out), 128)):
+    if not close or not held_out or "train" not in rows:
+        return []
+    if not len(examples := Examples(manifest.take(held_out), search.best.preprocess, 128)):
         return []
     sides = (search.stored, Fits(search.best, examples, list(dict.fromkeys(manifest.targets)), task))
     base = [_score(fits, search.best, search.stored) for fits in sides]
@@ -293,7 +295,7 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
     has_labels = len(set(targets) - {None}) > 1
     if not open_settings or loaded.is_published or not images.is_files or not (has_labels or trusts_norms):
         return Outcome(loaded, is_known)
-    if not len(examples := Examples(evidence_in(images.manifest), IMAGES if has_labels else 24)):
+    if not len(examples := Examples(evidence_in(images.manifest), loaded.preprocess, IMAGES if has_labels else 24)):
         return Outcome(loaded, is_known)
     with guard.borrowed(loaded.model), counting("Working out the preprocessing", None, progress) as tick:
         search = _Search(loaded, Fits(loaded, examples, targets if has_labels else [], task), open_settings, tick)

@@ -7,12 +7,16 @@ import numpy as np
 from PIL import Image
 
 from attnscope.errors import InputError
+from attnscope.schema.planes import ALPHA, WINDOW, Window
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 MAX_SIDE = 4096
 OPENCV_FILTERS = {"opencv": "INTER_LINEAR", "opencv-cubic": "INTER_CUBIC", "opencv-area": "INTER_AREA"}
 """Unlike Pillow's, the first two do not smooth an image that they shrink."""
 INTERPOLATIONS = (*(name.lower() for name in Image.Resampling.__members__), *OPENCV_FILTERS)
+Levels = tuple[float, float] | str
+"""Black and white, or one of NAMED_LEVELS."""
+NAMED_LEVELS = {"window": "each file's window, or else its range", "minmax": "each image's range"}
 
 
 class Setting(NamedTuple):
@@ -27,7 +31,7 @@ SETTINGS = {
     "resize": Setting(("squash",), "--resize"),
     "crop": Setting(("crop",), "--crop"),
     "interpolation": Setting(("interpolation",), "--interpolation"),
-    "channels": Setting(("gray", "bgr"), "--gray or --bgr"),
+    "channels": Setting(("gray", "bgr", "bands"), "--gray or --bgr"),
     "normalisation": Setting(("mean", "std"), "--mean and --std"),
     "levels": Setting(("levels",), "--levels"),
     "orientation": Setting(("upright",), "--upright"),
@@ -37,6 +41,11 @@ SETTINGS = {
 
 def _listed(values: Any) -> str:
     return ",".join(f"{value:.4g}" if value % 1 else f"{value:.0f}" for value in values)
+
+
+def per_channel(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
+    """Red's, green's and blue's `values` for any number of `channels`. Further ones get their mean."""
+    return (*values, *[round(sum(values) / len(values), 6)] * channels)[:channels]
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Preprocess:
     interpolation: str = "bilinear"
     squash: bool = False
     """Resize both sides to `size`, where the default keeps the aspect ratio."""
-    levels: tuple[float, float] | None = None
+    levels: Levels | None = None
     """The values of 16-bit and float files that become black and white."""
     gray: bool = False
     """Make the image grey, also where the model has three channels."""
@@ -60,20 +69,33 @@ class Preprocess:
     """Turn the image as its EXIF orientation says."""
     on_white: bool = False
     """Lay a transparent image on white, where the default drops its alpha channel."""
+    bands: tuple[int, ...] | None = None
+    """Which of a file's bands the model gets, counted from 1. By default all."""
 
     def __post_init__(self) -> None:
         if len(self.size) != 2 or not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in self.size):
             raise InputError(f"The input size must be two whole numbers from 1 to {MAX_SIDE}, not {self.size}.")
-        if len(self.mean) != len(self.std) or len(self.mean) not in (1, 3) or min(self.std) <= 0:
-            raise InputError(f"Mean {self.mean} and std {self.std} need one or three values each, std above 0.")
+        if len(self.mean) != len(self.std) or not self.mean or min(self.std) <= 0:
+            raise InputError(f"Mean {self.mean} and std {self.std} need one value for each channel, std above 0.")
         if not 0.25 <= self.crop <= 2:
             raise InputError(f"The crop is the share of the image that is kept, from 0.25 to 2, not {self.crop}.")
         if self.interpolation.lower() not in INTERPOLATIONS:
             raise InputError(
                 f"There is no interpolation '{self.interpolation}'. Choose from {', '.join(INTERPOLATIONS)}."
             )
-        if self.levels and (len(self.levels) != 2 or not self.levels[0] < self.levels[1]):
-            raise InputError(f"The levels are two numbers, black and then white, not {self.levels}.")
+        if self.levels and not (
+            self.levels in NAMED_LEVELS
+            if isinstance(self.levels, str)
+            else len(self.levels) == 2 and self.levels[0] < self.levels[1]
+        ):
+            raise InputError(
+                f"The levels are two numbers, black and then white, or {' or '.join(NAMED_LEVELS)}, not {self.levels}."
+            )
+        if self.bands and (min(self.bands) < 1 or len(self.bands) not in (1, len(self.mean))):
+            raise InputError(
+                f"--bands counts from 1, and names one for each of the model's {len(self.mean)} channels, "
+                f"not {_listed(self.bands)}."
+            )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
@@ -83,16 +105,31 @@ class Preprocess:
     def to_dict(self) -> dict[str, Any]:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
 
+    @property
+    def channels_in_words(self) -> str:
+        if self.bands:
+            return f"bands {_listed(self.bands)}"
+        if len(self.mean) not in (1, 3):
+            return f"{len(self.mean)} bands"
+        return "grey" if self.gray or len(self.mean) == 1 else "BGR" if self.bgr else "RGB"
+
+    @property
+    def levels_in_words(self) -> str:
+        if isinstance(self.levels, str):
+            return NAMED_LEVELS[self.levels]
+        return f"{self.levels[0]:g} to {self.levels[1]:g}" if self.levels else ""
+
     def as_flags(self, setting: str) -> str:
         """The flags of the command line that state one of SETTINGS as it is here."""
+        colours = "--gray" if self.gray else "--bgr" if self.bgr else "--no-gray --no-bgr"
         return {
             "size": f"--size {'x'.join(map(str, dict.fromkeys(self.size)))}",
             "resize": f"--resize {'squash' if self.squash else 'crop'}",
             "crop": f"--crop {self.crop:.5g}",
             "interpolation": f"--interpolation {self.interpolation}",
-            "channels": "--gray" if self.gray else "--bgr" if self.bgr else "--no-gray --no-bgr",
+            "channels": f"--bands {_listed(self.bands)}" if self.bands else colours,
             "normalisation": f"--mean={_listed(self.mean)} --std {_listed(self.std)}",
-            "levels": f"--levels={_listed(self.levels or ())}",
+            "levels": f"--levels={self.levels if isinstance(self.levels, str) else _listed(self.levels or ())}",
             "orientation": "--upright" if self.upright else "--no-upright",
             "transparency": "--on-white" if self.on_white else "--no-on-white",
         }[setting]
@@ -128,13 +165,42 @@ class Preprocess:
         part = tuple(np.clip(box * scale, 0, image.size * 2))
         return image.resize((width, height), Image.Resampling.BILINEAR if resample is None else resample, part)
 
+    def chosen(self, planes: list[Image.Image]) -> list[Image.Image]:
+        """The planes that the model gets. Raises InputError where a band would be dropped or made up."""
+        channels = len(self.mean)
+        if planes[0].mode != "F":
+            if channels in (1, 3) and not self.bands:
+                return planes
+            planes = list(planes[0].split())
+        has = f"it has {len(planes)} bands or pages" if len(planes) > 1 else "it has one band"
+        if self.bands:
+            if max(self.bands) > len(planes):
+                raise InputError(f"{has}, and --bands names band {max(self.bands)}")
+            return [planes[band - 1] for band in self.bands]
+        if len(planes) != channels and planes[-1].info.get(ALPHA):
+            planes = planes[:-1]
+        if len(planes) != channels and not {len(planes), channels} <= {1, 3}:
+            way_out = "; choose with capture's --bands" if len(planes) > channels else ""
+            raise InputError(f"{has}, and the model takes {channels}{way_out}")
+        return planes
+
+    def _window(self, planes: list[Image.Image]) -> Window:
+        if not isinstance(self.levels, str):
+            return Window(*(self.levels or (0, 65535)))
+        if self.levels == "window" and (own := planes[0].info.get(WINDOW)):
+            return own
+        extremes = np.array([plane.getextrema() for plane in planes])
+        return Window(float(extremes.min()), float(extremes.max()))
+
     def pixels(self, planes: list[Image.Image]) -> np.ndarray:
         """[channel, y, x] in 0..1 and in RGB order, from one 8-bit image or from the float planes of a deeper one."""
-        is_gray = self.gray or len(self.mean) == 1
-        if planes[0].mode == "F":
-            low, high = self.levels or (0, 65535)
-            clipped = (Image.fromarray(np.asarray(plane).clip(low, high)) for plane in planes)
-            values = np.clip((np.stack([np.asarray(self.fit(plane)) for plane in clipped]) - low) / (high - low), 0, 1)
+        is_gray, planes = self.gray or len(self.mean) == 1, self.chosen(planes)
+        if planes[0].mode == "F" or len(planes) > 1:
+            if planes[0].mode == "F":
+                window = self._window(planes)
+                planes = [Image.fromarray(window(np.asarray(plane))) for plane in planes]
+            values = np.stack([np.asarray(self.fit(plane), np.float32) for plane in planes])
+            values = values.clip(0, 1) if planes[0].mode == "F" else values / 255
             values = values.mean(0, keepdims=True) if is_gray else values
         else:
             image, mode = planes[0], "L" if is_gray else "RGB"

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from attnscope.data.annotations.files import Annotation, OtherFormat, numbers, read_text, stated_size
-from attnscope.data.decode import MAX_PIXELS
+from attnscope.data.formats import MAX_PIXELS
 from attnscope.schema.manifest import Box, Region
 
 MAX_MEGABYTES = 1000

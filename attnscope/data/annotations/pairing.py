@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from attnscope.data import folders, split_names
 from attnscope.data.annotations.files import Annotation
-from attnscope.data.decode import SUFFIXES
+from attnscope.data.formats import SUFFIXES
 from attnscope.errors import InputError, some
 
 TELLING_FOLDERS = 2
