@@ -77,7 +77,8 @@ def capture(
     bgr: bool | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    levels: tuple[float, float] | None = None,
+    levels: tuple[float, float] | str | None = None,
+    bands: Sequence[int] | None = None,
     upright: bool | None = None,
     on_white: bool | None = None,
     classes: Sequence[str] | None = None,
@@ -113,7 +114,8 @@ def capture(
         bgr: Give the channels in OpenCV's order.
         mean: The normalisation's mean, for all channels or for each.
         std: The normalisation's deviation.
-        levels: The values of 16-bit and float files that become black and white.
+        levels: The values of 16-bit and float files that become black and white, or "window" or "minmax".
+        bands: Which bands of a file the model gets, counted from 1.
         upright: Turn images as their EXIF orientation says.
         on_white: Lay transparent images on white, and do not just drop their alpha channel.
         classes: The names of the model's outputs, in order. For one logit, the negative class and then the positive.
@@ -124,7 +126,7 @@ def capture(
         batch_size: By default it suits the device.
         progress: Show a progress bar.
     """
-    stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
+    stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white, bands)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
     options, views = (
         JobOptions(methods, full_attention, target, faithfulness, precision, batch_size),
@@ -211,7 +213,8 @@ def capture_run(
     bgr: bool | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    levels: tuple[float, float] | None = None,
+    levels: tuple[float, float] | str | None = None,
+    bands: Sequence[int] | None = None,
     upright: bool | None = None,
     on_white: bool | None = None,
     classes: Sequence[str] | None = None,
@@ -245,7 +248,8 @@ def capture_run(
         bgr: Give the channels in OpenCV's order.
         mean: The normalisation's mean.
         std: The normalisation's deviation.
-        levels: The values of 16-bit and float files that become black and white.
+        levels: The values of 16-bit and float files that become black and white, or "window" or "minmax".
+        bands: Which bands of a file the model gets, counted from 1.
         upright: Turn images as their EXIF orientation says.
         on_white: Lay transparent images on white.
         classes: The names of the model's outputs, in order.
@@ -257,7 +261,7 @@ def capture_run(
         progress: Show a progress bar.
         ranks: Share the work among the processes that torchrun started, all of which must make this call.
     """
-    stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
+    stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white, bands)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
     options, views = (
         JobOptions(methods, full_attention, target, faithfulness, precision, batch_size),

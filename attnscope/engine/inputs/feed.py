@@ -48,7 +48,8 @@ def _as_pixels(images: Tensor, preprocess: Preprocess) -> Tensor:
     kept = is_plain | fits
     start, span = low.where(~kept, 0), (high - low).clamp(min=1e-12).where(~kept, 1)
     start, span, std, mean = (x[..., None, None] for x in (start, span, std.where(fits, 1), mean.where(fits, 0)))
-    pixels = (images[:, : 3 if images.shape[1] >= 3 else 1] - start).div_(span).mul_(std).add_(mean)
+    shown = 3 if images.shape[1] >= 3 else 1
+    pixels = (images[:, :shown] - start).div_(span).mul_(std[:, :shown]).add_(mean[:, :shown])
     return pixels.clamp_(0, 1).mul_(255).add_(0.5).byte().permute(0, 2, 3, 1).contiguous()
 
 

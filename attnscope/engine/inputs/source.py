@@ -14,7 +14,7 @@ from torch import Tensor
 from attnscope.data import decode, ids, pictures, sampling, similarity
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
-from attnscope.schema.preprocess import Preprocess
+from attnscope.schema.preprocess import Levels, Preprocess
 from attnscope.tasks import Target
 
 NOT_FINITE = "it holds NaN or infinite values"
@@ -180,7 +180,7 @@ class Source:
         rows = sampling.balanced(self.manifest.target_names, count)
         return [loaded for loaded in map(self.attempt, rows) if isinstance(loaded, LoadedImage)]
 
-    def levels(self) -> tuple[float, float] | None:
+    def levels(self) -> Levels | None:
         """Black and white for the 16-bit and float images."""
         raw = map(self.read, range(len(self))) if self.is_thread_safe and self.tensor is None else ()
         images = (x.image if isinstance(x, RawImage) else x for x in raw)
