@@ -125,6 +125,15 @@ def read(path: Path, upright: bool = True, on_open: Callable[[Image.Image], None
         raise InputError(getattr(error, "strerror", None) or first_line(error)) from error
 
 
+def size(path: Path) -> tuple[int, int]:
+    """The width and height of the stored pixels. Raises InputError for a file that cannot be used."""
+    with suppress(Exception):  # Reading names what is wrong.
+        if image := opened(path):
+            with image:
+                return image.size
+    return read(path, upright=False)[0].size
+
+
 def _extremes(source: Path | Image.Image) -> tuple[float, float, bool] | None:
     """Of a deep image: its lowest and highest value but for hot pixels, and whether all are whole numbers."""
     try:

@@ -43,9 +43,8 @@ def _is_picture(page: Any) -> bool:
         return str(page.dtype) in PILLOWS_TYPES
     is_grey = page.photometric in (0, 1)
     if page.dtype == np.uint8:
-        return (_has_alpha(page) or not page.extrasamples) and (
-            not is_grey or page.samplesperpixel == 1 + _has_alpha(page)
-        )
+        colours = page.samplesperpixel - _has_alpha(page)
+        return colours == 1 if is_grey else _has_alpha(page) or not page.extrasamples
     return page.dtype == np.uint16 and not is_grey and page.shape[2:] == (3,) and page.index == 0
 
 

@@ -123,9 +123,8 @@ def exact_statistics(read: Preprocess, manifest: Manifest) -> tuple[Change, Chan
 
 def is_listed(read: Preprocess) -> bool:
     """Whether its normalisation is one of the known ones, and not the images' own."""
-    return any(
-        read.mean == per_channel(mean, len(read.mean)) for mean, _ in (*USUAL_NORMALISATIONS, *RARE_NORMALISATIONS)
-    )
+    known = (*USUAL_NORMALISATIONS, *RARE_NORMALISATIONS)
+    return any(read.mean == per_channel(mean, len(read.mean)) for mean, _ in known)
 
 
 def normalisations(read: Preprocess, examples: Examples, with_rare: bool) -> Iterator[Change]:

@@ -195,19 +195,19 @@ class Preprocess:
     def pixels(self, planes: list[Image.Image]) -> np.ndarray:
         """[channel, y, x] in 0..1 and in RGB order, from one 8-bit image or from the float planes of a deeper one."""
         is_gray, planes = self.gray or len(self.mean) == 1, self.chosen(planes)
-        if planes[0].mode == "F" or len(planes) > 1:
-            if planes[0].mode == "F":
-                window = self._window(planes)
-                planes = [Image.fromarray(window(np.asarray(plane))) for plane in planes]
-            values = np.stack([np.asarray(self.fit(plane), np.float32) for plane in planes])
-            values = values.clip(0, 1) if planes[0].mode == "F" else values / 255
-            values = values.mean(0, keepdims=True) if is_gray else values
+        if planes[0].mode == "F":
+            window = self._window(planes)
+            shown = (Image.fromarray(window(np.asarray(plane))) for plane in planes)
+            values = np.stack([np.asarray(self.fit(plane)) for plane in shown]).clip(0, 1)
+        elif len(planes) > 1:
+            values = np.stack([np.asarray(self.fit(plane), np.float32) for plane in planes]) / 255
         else:
             image, mode = planes[0], "L" if is_gray else "RGB"
             if image.mode == "RGBA" and self.on_white:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
             fitted = self.fit(image if image.mode == mode else image.convert(mode))
             values = np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
+        values = values.mean(0, keepdims=True) if is_gray and len(values) > 1 else values
         return np.broadcast_to(values, (len(self.mean), *self.size))
 
     def normalise(self, pixels: np.ndarray) -> np.ndarray:
