@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from attnscope.data import decode
+from attnscope.errors import InputError
 from attnscope.reliance import editing
 from attnscope.reliance.examples import Examples
 from attnscope.reliance.trials import Candidate, Edit
@@ -184,8 +185,8 @@ def _source_sides(examples: Examples) -> Tensor:
     """[image, 2]: the logarithms of each file's height and width. NaN where there is no file."""
     sides = torch.full((len(examples.paths), 2), torch.nan)
     for row, path in enumerate(examples.paths):
-        with suppress(OSError, ValueError), Image.open(path, formats=decode.FORMATS) as image:
-            sides[row] = torch.tensor(image.size[::-1]).log()
+        with suppress(InputError):
+            sides[row] = torch.tensor(decode.size(Path(path))[::-1]).log()
     return sides
 
 

@@ -118,6 +118,8 @@ def decode_all(manifest: Manifest, preprocess: Preprocess, progress: bool) -> tu
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
     ):
         survey = Survey.of(manifest, pool.map(attempt, manifest))
+    if not survey.names:
+        raise InputError("No image can be used. {}: {}.".format(*next(iter(survey.unreadable.items()))))
     readable = replace(survey.manifest, skipped=dict(manifest.skipped) | survey.unreadable)
     return replace(survey, manifest=readable), images
 
