@@ -1,18 +1,21 @@
 """The checkpoints that one training left in a folder."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from attnscope.data.folders import is_hidden
 from attnscope.errors import ModelError, some
-from attnscope.models import checkpoint_order, checkpoints, state_dicts
+from attnscope.models import adapters, checkpoint_order, checkpoints, state_dicts
 from attnscope.models.checkpoint_order import Checkpoint
 
 DEPTH = 4
 MODEL_KEYS = ('"model_type"', '"pretrained_cfg"')
 """One of these is in the config.json of a transformers or timm model, and not in a script's own."""
+TRAINER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+TRAINER_FILES = ("training_args.bin", "trainer_state.json", "all_results.json", "runs/*/events.out.*", "checkpoint-*")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,29 @@ class Found:
         return {step: path.relative_to(self.folder).as_posix() for step, path in self.by_step.items()}
 
 
+def is_numbered(folder: Path) -> bool:
+    """Whether it is named as a Trainer names its checkpoints."""
+    return bool(re.fullmatch(r"checkpoint-\d+", folder.resolve().name))
+
+
+def bare_weights(folder: Path) -> Path | None:
+    """What a Trainer saves, with no config.json, of a model that is not of the transformers library."""
+    is_of_trainer = (folder / "training_args.bin").is_file() or (folder / "trainer_state.json").is_file()
+    return next(filter(Path.is_file, (folder / name for name in TRAINER_WEIGHTS)), None) if is_of_trainer else None
+
+
+def why_no_model(folder: Path) -> str:
+    if any(any(folder.glob(pattern)) for pattern in TRAINER_FILES):
+        return (
+            f"{folder} was written by a Trainer, and holds no weights that can be opened. "
+            "Call trainer.save_model(), or train with save_strategy='epoch'."
+        )
+    return f"{folder} is a folder with no checkpoint that can be opened. MODEL comes first, then IMAGES."
+
+
 def _is_model_folder(path: Path) -> bool:
+    if (path / adapters.CONFIG).is_file() or bare_weights(path):
+        return True
     config = path / "config.json"
     return config.is_file() and any(map(config.read_text(errors="replace").__contains__, MODEL_KEYS))
 
@@ -72,7 +97,8 @@ def find(folder: Path) -> Found:
         except ModelError as error:
             skipped[str(path)] = str(error).removeprefix(f"{path} ").rstrip(".")
     if not read:
-        raise ModelError(f"{folder} holds no checkpoint that can be opened. MODEL comes first, then IMAGES.")
+        causes = "".join(f" {name}: {cause}." for name, cause in list(skipped.items())[:1])
+        raise ModelError(why_no_model(folder) + causes)
     homes = [(folder / checkpoint.name).parent for checkpoint in read]
     if len(crowded := sorted({str(home) for home in homes if homes.count(home) > 1})) > 1:
         raise ModelError(f"{folder} has checkpoints in {some(crowded)}. Give the folder of one training.")

@@ -17,6 +17,7 @@ from attnscope import tasks
 from attnscope.engine import guard
 from attnscope.errors import InputError, ModelError, first_line, some
 from attnscope.models import (
+    adapters,
     architectures,
     checkpoint_folders,
     checkpoints,
@@ -27,6 +28,7 @@ from attnscope.models import (
     recognise,
     state_dicts,
 )
+from attnscope.models.fingerprint import HEAD
 from attnscope.models.loaded import Loaded, Request
 from attnscope.models.published import DESCRIBED, PUBLISHED, built_for, describe
 from attnscope.schema.preprocess import MAX_SIDE, SETTINGS, Preprocess
@@ -35,6 +37,7 @@ from attnscope.schema.run_info import AS_GIVEN, AS_STATED, Choice, SettingSource
 PUBLISHED_HEADS = (0, 1000, 11821, 21841, 21843)
 """With any other number of classes, a model has been fine-tuned or trained by its user."""
 OF_FINE_TUNING = Choice(SettingSource.DEFAULT, "the commonest for a model with a head of its own")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 LOSS = re.compile(r"\w*(loss|criterion)")
 
 
@@ -180,17 +183,65 @@ def _pretrained(name: str, request: Request) -> Loaded:
     return replace(describe(model, Request()), classes=classes, is_published=not name.startswith("local-dir:"))
 
 
+def _run_name(folder: Path) -> str:
+    return folder.resolve().parent.name if checkpoint_folders.is_numbered(folder) else folder.resolve().name
+
+
+def _with_processor_of(model: nn.Module, folder: Path) -> Loaded:
+    """A script often saves its processor once, beside a Trainer's checkpoints."""
+    homes = [folder, folder.resolve().parent] if checkpoint_folders.is_numbered(folder) else [folder]
+    home = next((home for home in homes if any((home / name).is_file() for name in PROCESSOR_FILES)), None)
+    if home and hasattr(model, "config_class"):
+        hub.name_processor(model, str(home))
+    return describe(model, Request())
+
+
+def _base_of(adapter: adapters.Adapter, request: Request) -> Loaded:
+    """`--arch` may be any other MODEL, or a function."""
+    name = request.arch or adapter.stated_base()
+    try:
+        if request.arch and ":" in name and not Path(name).exists():
+            return describe(architectures.from_factory(name), Request())
+        if request.arch and (Path(name).is_file() or architectures.is_known(name)):
+            return _by_name(name, replace(request, arch=None))
+        return _with_processor_of(hub.load(name, adapter.base_class(), adapter.by_plain_name), adapter.folder)
+    except ModelError as error:
+        advice = "Give the right one with --arch, or save its new head with modules_to_save."
+        raise ModelError(f"The base model of the adapter {adapter.folder} cannot be used. {error} {advice}") from error
+
+
+def _from_adapter(folder: Path, request: Request) -> Loaded:
+    base = _base_of(adapter := adapters.Adapter.read(folder), request)
+    model, outputs = adapters.merged(base.model, adapter)
+    # A head that was trained anew no longer has the base model's classes, even where it has as many.
+    has_own_head = outputs or any(HEAD.match(key) and key in model.state_dict() for key in adapter.by_plain_name)
+    labels = adapter.labels()
+    classes = [] if labels[:1] == ["LABEL_0"] else labels or ([] if has_own_head else base.classes)
+    merger = f"the {adapter.config['peft_type']} adapter, merged into {request.arch or adapter.stated_base()}"
+    choices = base.choices | {"weights": Choice(SettingSource.GIVEN if request.arch else SettingSource.STATED, merger)}
+    return replace(base, model=model, name=_run_name(folder), classes=classes, choices=choices, is_published=False)
+
+
+def _from_folder(folder: Path, request: Request) -> Loaded:
+    if (folder / adapters.CONFIG).is_file():
+        return _from_adapter(folder, request)
+    if (folder / "best.pt").is_file() and not checkpoint_folders.holds_checkpoints(folder):
+        return _from_file(folder / "best.pt", request)
+    if (folder / "config.json").is_file():
+        if '"pretrained_cfg"' in (folder / "config.json").read_text(errors="replace"):
+            return _pretrained(f"local-dir:{folder}", request)
+        return replace(_with_processor_of(hub.load(str(folder)), folder), name=_run_name(folder))
+    if weights := checkpoint_folders.bare_weights(folder):
+        return _from_file(weights, request)
+    if checkpoint_folders.holds_checkpoints(folder):
+        raise ModelError(f"{folder} is a folder of checkpoints. Name one, or make a run of all with capture_run.")
+    raise ModelError(checkpoint_folders.why_no_model(folder))
+
+
 def _by_name(name: str, request: Request) -> Loaded:
     path = Path(name).expanduser()
     if path.is_dir():
-        if (path / "best.pt").is_file() and not checkpoint_folders.holds_checkpoints(path):
-            return _from_file(path / "best.pt", request)
-        if checkpoint_folders.holds_checkpoints(path) and not (path / "config.json").is_file():
-            raise ModelError(f"{path} is a folder of checkpoints. Name one, or make a run of all with capture_run.")
-        if not (path / "config.json").is_file():
-            raise ModelError(f"{path} is a folder with no checkpoint or config.json. MODEL comes first, then IMAGES.")
-        if '"pretrained_cfg"' in (path / "config.json").read_text(errors="replace"):
-            return _pretrained(f"local-dir:{path}", request)
+        return _from_folder(path, request)
     elif path.is_file():
         return _from_file(path, request)
     elif architectures.is_known(name) and path.suffix.lower() not in checkpoints.SUFFIXES:
@@ -209,11 +260,7 @@ def _by_name(name: str, request: Request) -> Loaded:
         except ModelError as error:
             raise ModelError(f"There is no file '{name}', and {error}") from error
     # A hub name keeps its slash, which a path on Windows would not.
-    loaded = describe(hub.load(str(path) if path.is_dir() else name), Request())
-    is_numbered = path.is_dir() and re.fullmatch(r"checkpoint-\d+", path.name)  # as a Trainer's are
-    return replace(
-        loaded, name=path.resolve().parent.name if is_numbered else path.name, is_published=not path.is_dir()
-    )
+    return replace(describe(hub.load(name), Request()), name=path.name, is_published=True)
 
 
 def load(model: str | os.PathLike[str], request: Request) -> Loaded:
