@@ -153,17 +153,17 @@ def test_each_slice_gets_its_own_slice_of_a_mask():
         attnscope.list_images("set")
 
 
-def test_a_recorder_reads_bands_from_folders():
-    for split in ("train", "val"):
+def test_a_recorder_reads_bands_from_folders_at_the_levels_of_training():
+    for split, gain in (("train", 16), ("val", 1)):
         for n in range(8):
             Path(split, "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
-            WRITERS["planar"](f"{split}/{'ab'[n % 2]}/{n}.tif", noise(5, 32, 32) // (n + 1))
+            WRITERS["planar"](f"{split}/{'ab'[n % 2]}/{n}.tif", noise(5, 32, 32) * gain // (n + 1))
     model = resnet(in_chans=5, num_classes=2)
     read_as = attnscope.Preprocess((32, 32), (0.0,) * 5, (1.0,) * 5)
     with attnscope.Recorder(model, "run", train="train", val="val", preprocess=read_as) as recorder:
         recorder.record(1)
     found = attnscope.open_run("run").load()
-    close(found.logits, model(torch.tensor(np.array([tifffile.imread(x) for x in found.files]) / 255).float()))
+    close(found.logits, model(torch.tensor(np.array([tifffile.imread(x) for x in found.files]) / 4095).float()))
 
 
 @pytest.mark.parametrize(("shape", "cause"), [((13, 7000, 7000), "in 13 bands is past"), ((600, 4, 4), "600 bands")])

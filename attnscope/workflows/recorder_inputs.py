@@ -26,14 +26,15 @@ def followed(given: dict[str, Any], masks: Any, loaded: Loaded, probes: int) -> 
     listed = listing.sharing_masks(given, masks)
     parts = {split: open_sources(images, may_cut=True) for split, images in listed.items() if images is not None}
     held_out = None
-    splits = {}
+    joined = {}
     for split, sources in parts.items():
         plain = [unaugmented(source, held_out) for source in sources]
         held_out = plain[0][0] if split == "val" else None
-        source = Source.joined([source for source, _ in plain])
-        read = replace(loaded.preprocess, levels=loaded.preprocess.levels or source.levels())
-        splits[split] = follow(source.using(read, loaded.processor), probes, any(is_left for _, is_left in plain))
-    return splits
+        joined[split] = Source.joined([source for source, _ in plain]), any(is_left for _, is_left in plain)
+    # One black and white for all splits: the training images', where they have any.
+    levels = loaded.preprocess.levels or next(filter(None, (x.levels() for x, _ in reversed(joined.values()))), None)
+    read = replace(loaded.preprocess, levels=levels)
+    return {split: follow(x.using(read, loaded.processor), probes, is_left) for split, (x, is_left) in joined.items()}
 
 
 def has_other_targets(split: FollowedSplit) -> bool:
