@@ -124,7 +124,7 @@ def _stored(path: Path, header: Any, index: int) -> np.ndarray:
     pixels = _pydicom().pixels
     with _failing_as("it is a video, or is compressed in a way that pydicom does not know"):
         decoder = pixels.get_decoder(header.file_meta.TransferSyntaxUID)
-    if not decoder.is_available:
+    if decoder.is_encapsulated:
         formats.from_extra("pylibjpeg", "dicom", "its compression")
     with _failing_as("its DICOM pixels are damaged or missing"):
         return pixels.pixel_array(path, index=index)

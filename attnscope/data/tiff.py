@@ -82,7 +82,8 @@ def pages_of(path: Path) -> Pages:
             return Pages([numbers], pictures)
         series = file.series[0]
         outer = series.ndim - first.ndim
-        if series.size > first.size * len(pages):
+        # A slice that was saved by itself may still carry the description of its stack.
+        if series.size > first.size * len(pages) and (len(pages) > 1 or series.nbytes < file.filehandle.size):
             raise ValueError("it describes more pages than it holds")
         is_whole = series.size == first.size * len(pages) > first.size
         if is_whole and set(series.axes[:outer]) - set(UNNAMED_AXES):
