@@ -76,6 +76,19 @@ def test_a_backbone_gets_the_adapters_head_and_attention():
     close(next(iter(found.layers.values())).attention, expected.attentions[0])
 
 
+def test_a_lora_with_the_layer_names_of_earlier_transformers():
+    adapted()
+    layer = "base_model.model.vit.encoder.layer.0.attention.attention.value"
+    down, up = torch.randn(2, 16), torch.randn(16, 2)
+    safetensors.torch.save_file(
+        {f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": up}, "lora/adapter_model.safetensors"
+    )
+    edit(target_modules=["value"], modules_to_save=None, lora_alpha=6)
+    model = transformers.ViTForImageClassification.from_pretrained("base").requires_grad_(False)
+    next(x for name, x in model.named_modules() if name.endswith(("v_proj", "value"))).weight += 3 * up @ down
+    opens_as(model)
+
+
 def test_labels_are_the_adapters_and_never_those_of_a_head_that_it_replaced():
     model = adapted(classes=5)
     assert opens_as(model).classes == []

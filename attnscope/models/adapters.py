@@ -1,7 +1,7 @@
 """PEFT adapter folders, such as LoRA's. An adapter is merged into its base model, which then runs as any other."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +74,20 @@ class Adapter:
         return [str(names.get(str(n), n)) for n in range(len(names))] if isinstance(names, dict) else []
 
 
+def _up_to_date(adapter: Adapter, base: nn.Module) -> Adapter:
+    """transformers has renamed layers since most LoRAs were saved, ViT's `query` to `q_proj` for one."""
+    saved, layers = adapter.by_plain_name, dict(base.named_modules())
+    is_current = all(key.partition(".lora_")[0] in layers for key in saved if ".lora_" in key)
+    if is_current or not hasattr(base, "config_class"):
+        return adapter
+    if adapter.config.get("alpha_pattern") or adapter.config.get("rank_pattern"):
+        raise ValueError("its rank_pattern or alpha_pattern is for layers that the base model does not have")
+    names = hub.current_names(base, saved)
+    targets = sorted({name.partition(".lora_")[0] for name in names.values() if ".lora_" in name})
+    config = adapter.config | {"target_modules": targets, "layers_to_transform": None, "layers_pattern": None}
+    return replace(adapter, config=config, weights={PREFIX + names[key]: value for key, value in saved.items()})
+
+
 def _resize_heads(model: nn.Module, saved: Weights) -> int | None:
     """Give each linear layer that the adapter replaces its number of outputs. Returns the last one that changed."""
     outputs = None
@@ -93,6 +107,7 @@ def merged(base: nn.Module, adapter: Adapter) -> tuple[nn.Module, int | None]:
     except ImportError as error:
         raise ModelError(f"{adapter.folder} is an adapter, which needs: pip install 'attnscope[peft]'") from error
     try:
+        adapter = _up_to_date(adapter, base)
         outputs = _resize_heads(base, adapter.by_plain_name)
         config = peft.PeftConfig.from_peft_type(**adapter.config | {"inference_mode": True})
         model = peft.PeftModel(base, config)

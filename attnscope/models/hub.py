@@ -35,6 +35,15 @@ def load(name: str, kind: str | None = None, replaced: Collection[str] = ()) -> 
     return model
 
 
+def current_names(model: nn.Module, keys: Collection[str]) -> dict[str, str]:
+    """What the installed transformers calls some weights of `model` that an earlier version named."""
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+    renamings = [rule for rule in get_model_conversion_mapping(model) if isinstance(rule, WeightRenaming)]
+    return {key: rename_source_key(key, renamings, [])[0] for key in keys}
+
+
 def name_processor(model: Any, name: str) -> None:
     """Say in which folder, or under which hub name, the model's processor is saved."""
     model.config.name_or_path = name
