@@ -14,6 +14,7 @@ import transformers
 
 import attnscope
 from attnscope import ModelError
+from attnscope.models import checkpoint_folders
 from tests.support import close, photos
 
 SHAPE = {"image_size": 32, "patch_size": 8, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -211,4 +212,4 @@ def test_a_trainers_folder_with_no_config_opens_and_one_with_no_weights_says_so(
     assert "written by a Trainer" in cli("capture", "out", "a.png")[1]
     trainer.save_model()
     close(attnscope.capture("out", IMAGES).logits, model.net(IMAGES))
-    assert cli("capture", "out", "a.png")[0] == 0
+    assert not checkpoint_folders.holds_checkpoints(Path("out"))

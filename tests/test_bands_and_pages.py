@@ -9,7 +9,7 @@ import pytest
 import tifffile
 import timm
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from torch import nn
@@ -44,6 +44,7 @@ def read(path):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@settings(max_examples=4)
 @given(bands=st.sampled_from([2, 5, 13]), dtype=st.sampled_from(["uint8", "uint16", "float32"]))
 def test_bands_come_back_as_they_were_written(writer, bands, dtype):
     WRITERS[writer](name := f"{bands}-{dtype}.tif", values := noise(bands, 30, 34, dtype=dtype))

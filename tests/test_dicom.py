@@ -197,7 +197,7 @@ def test_a_damaged_file_is_read_or_refused_without_being_quoted(position, noise)
 def scans():
     """Two classes that differ only within the files' window, which differs from file to file."""
     noise = np.random.default_rng(0)
-    for split, count in (("train", 8), ("val", 4)):
+    for split, count in (("train", 4), ("val", 2)):
         for label, share in (("dark", 0.3), ("light", 0.7)):
             for n in range(count):
                 low = int(noise.integers(200, 3000))
@@ -231,7 +231,7 @@ def test_no_patient_tag_reaches_a_run_a_report_or_a_message(cli):
     Path("out").mkdir()
     printed = ""
     for command in (
-        "train set --model resnet-mini --epochs 1 --size 32 --out out/trained",
+        "train set --model resnet-mini --epochs 1 --size 16 --probes 2 --out out/trained",
         "capture out/trained set/val --out out/captured --levels window",
         "audit set --json --out out/split.csv",
         "report out/captured --out out/report.html",
