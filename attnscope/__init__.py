@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from attnscope.diagnosis import diagnose
     from attnscope.diagnosis.evaluation import evaluate
     from attnscope.diagnosis.subject import declare_subject
+    from attnscope.improving import improve
     from attnscope.models.loading import load_model
     from attnscope.schema.audit import Audit
     from attnscope.schema.capture import Capture, Layer
     from attnscope.schema.findings import Diagnosis, Finding
+    from attnscope.schema.improvement import Improvement
     from attnscope.schema.manifest import Manifest, Region, Sample
     from attnscope.schema.predictions import Predictions
     from attnscope.schema.preprocess import Preprocess
@@ -24,16 +26,17 @@ if TYPE_CHECKING:
     from attnscope.schema.train_config import TrainConfig
     from attnscope.store.reader import Run, open_run
     from attnscope.tasks import Task
+    from attnscope.training.attention_weights import freeze_layers, mimetic_init, reset_layers
     from attnscope.training.loop import train
     from attnscope.workflows.capture import capture, capture_run
     from attnscope.workflows.recorder import Recorder
 
 __version__ = version.VERSION
 __all__ = [
-    "AttnscopeError", "Audit", "Capture", "DamageWarning", "Diagnosis", "Finding", "InputError", "Layer", "Manifest",
-    "ModelError", "Predictions", "Preprocess", "Recorder", "Region", "Run", "RunError", "RunInfo", "Sample", "Task",
-    "TrainConfig", "audit", "capture", "capture_run", "compare", "declare_subject", "diagnose", "evaluate",
-    "list_images", "load_model", "open_run", "train",
+    "AttnscopeError", "Audit", "Capture", "DamageWarning", "Diagnosis", "Finding", "Improvement", "InputError", "Layer",
+    "Manifest", "ModelError", "Predictions", "Preprocess", "Recorder", "Region", "Run", "RunError", "RunInfo", "Sample",
+    "Task", "TrainConfig", "audit", "capture", "capture_run", "compare", "declare_subject", "diagnose", "evaluate",
+    "freeze_layers", "improve", "list_images", "load_model", "mimetic_init", "open_run", "reset_layers", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that reading a run never waits for torch.
@@ -44,10 +47,12 @@ _HOMES = {
     "diagnosis": ("diagnose",),
     "diagnosis.evaluation": ("evaluate",),
     "diagnosis.subject": ("declare_subject",),
+    "improving": ("improve",),
     "models.loading": ("load_model",),
     "schema.audit": ("Audit",),
     "schema.capture": ("Capture", "Layer"),
     "schema.findings": ("Diagnosis", "Finding"),
+    "schema.improvement": ("Improvement",),
     "schema.manifest": ("Manifest", "Region", "Sample"),
     "schema.predictions": ("Predictions",),
     "schema.preprocess": ("Preprocess",),
@@ -55,6 +60,7 @@ _HOMES = {
     "schema.train_config": ("TrainConfig",),
     "store.reader": ("Run", "open_run"),
     "tasks": ("Task",),
+    "training.attention_weights": ("freeze_layers", "mimetic_init", "reset_layers"),
     "training.loop": ("train",),
     "workflows.capture": ("capture", "capture_run"),
     "workflows.recorder": ("Recorder",),

@@ -64,6 +64,13 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     return Estimate(gap, gap - below, gap + above, min(first.images, second.images))
 
 
+def paired_gain(after: np.ndarray, before: np.ndarray) -> Estimate:
+    """Of a score that is a sum over images. The variance has one more image's, so that no change is no certainty."""
+    changes, count = after - before, len(after)
+    gain, reach = float(changes.sum()), Z * float(count * changes.var() + count**-2.0) ** 0.5
+    return Estimate(gain, gain - reach, gain + reach, count)
+
+
 def is_clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
     """Whether `losses` are below `others` on the same images, by twice the standard error."""
     gain = others - losses

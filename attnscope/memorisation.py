@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +14,7 @@ from attnscope.engine.freezing import Freezer, Frozen
 from attnscope.engine.inputs import feed
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.runner import MAX_ATTENTION_BYTES, Engine
-from attnscope.intervals import Estimate, Z
+from attnscope.intervals import difference, paired_gain
 from attnscope.progress import counting
 from attnscope.schema.memorisation import Freezing, Memorisation
 from attnscope.schema.predictions import Predictions
@@ -29,13 +28,6 @@ IMAGES = (128, 1000)
 NEARLY = 0.8
 """A layer comes close to the one that memorises most with this share of its figure."""
 NOT_MEASURED = "Memorisation was not measured"
-
-
-class _Loss(NamedTuple):
-    """Of score, on one split."""
-
-    mean: float
-    variance: float
 
 
 @dataclass
@@ -72,17 +64,6 @@ class _Side:
         return np.stack(list(map(task.contributions, answers)))
 
 
-def _loss(before: np.ndarray, after: np.ndarray) -> _Loss:
-    """The variance has that of one more image, so that seeing no change is no certainty."""
-    changes = before - after
-    return _Loss(float(changes.sum()), float(len(changes) * changes.var() + len(changes) ** -2.0))
-
-
-def _freezing(train: _Loss, held_out: _Loss, images: int) -> Freezing:
-    mean, reach = train.mean - held_out.mean, Z * (train.variance + held_out.variance) ** 0.5
-    return Freezing(train.mean, held_out.mean, Estimate(mean, mean - reach, mean + reach, images))
-
-
 class _Trials:
     def __init__(self, freezer: Freezer | BranchFreezer, train: _Side, held_out: _Side) -> None:
         self._freezer, self._sides = freezer, (train, held_out)
@@ -91,10 +72,10 @@ class _Trials:
     def of(self, choices: Sequence[Frozen]) -> list[Freezing]:
         models = [partial(self._freezer.logits, frozen=frozen) for frozen in choices]
         ours, theirs = (
-            [_loss(before, after) for after in side.contributions(models)]
+            [paired_gain(before, after) for after in side.contributions(models)]
             for side, before in zip(self._sides, self.as_they_are, strict=True)
         )
-        return list(map(partial(_freezing, images=sum(map(len, self.as_they_are))), ours, theirs))
+        return [Freezing(x.mean, y.mean, difference(x, y)) for x, y in zip(ours, theirs, strict=True)]
 
 
 def _named(layers: dict[str, Freezing]) -> list[str]:

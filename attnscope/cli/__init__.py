@@ -18,8 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
-    auditing.audit, capturing.capture, training.train, training.demo, reading.view, reading.diagnose,
-    reading.compare, reading.report, reading.export,
+    auditing.audit, capturing.capture, training.train, training.improve, training.demo, reading.view,
+    reading.diagnose, reading.compare, reading.report, reading.export,
 ):  # fmt: skip
     app.command()(command)
 

@@ -10,13 +10,6 @@ from attnscope.cli import options
 from attnscope.errors import InputError, RunError
 
 
-def _numbers(text: str | None, flag: str, kind: type) -> tuple[Any, ...] | None:
-    try:
-        return None if text is None else tuple(kind(part) for part in text.replace("x", ",").split(","))
-    except ValueError as error:
-        raise InputError(f"{flag} takes numbers with commas between them, not '{text}'.") from error
-
-
 def capture(
     model: Annotated[
         str, Argument(help="A checkpoint, a folder of checkpoints, a model folder, or a timm or hub name.")
@@ -75,8 +68,8 @@ def capture(
         split_column=split_column,
         group_column=group_column,
     )
-    sides = _numbers(size, "--size", int)
-    means, deviations = _numbers(mean, "--mean", float), _numbers(std, "--std", float)
+    sides = options.numbers(size, "--size", int)
+    means, deviations = options.numbers(mean, "--mean", float), options.numbers(std, "--std", float)
     is_first = int(os.environ.get("RANK", 0)) == 0
     if is_first:
         printing.notice(f"Loading {model}")
@@ -104,8 +97,8 @@ def capture(
         interpolation=interpolation,
         gray=gray,
         bgr=bgr,
-        levels=levels if levels and levels.isalpha() else _numbers(levels, "--levels", float),
-        bands=_numbers(bands, "--bands", int),
+        levels=levels if levels and levels.isalpha() else options.numbers(levels, "--levels", float),
+        bands=options.numbers(bands, "--bands", int),
         upright=upright,
         on_white=on_white,
         classes=classes.split(",") if classes else None,

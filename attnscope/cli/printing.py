@@ -17,8 +17,9 @@ from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import some
 from attnscope.progress import console as notices
-from attnscope.reporting import cues, layer_tables, performance, summaries
+from attnscope.reporting import cues, improvement_table, layer_tables, performance, summaries
 from attnscope.schema.findings import Diagnosis
+from attnscope.schema.improvement import Improvement
 from attnscope.store.reader import Run
 
 if TYPE_CHECKING:
@@ -117,6 +118,18 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         say(f"\nSee the pictures: attnscope report {shlex.quote(str(run.path))}")
     for line in found.advice:
         console.print(f"\n{line}")
+    if found.verdict in ("overfitting", "underfitting", "diverged"):
+        say(f"\nTo try the remedies on these images: attnscope improve {shlex.quote(str(run.path))}")
+
+
+def improvement(found: Improvement) -> None:
+    _table(*improvement_table.rows(found))
+    console.print(plain(" ".join([found.summary, *found.notes])))
+    say(f"\nCheckpoint: {found.checkpoint}")
+    if found.command:
+        say(f"Made by: {found.command}")
+        paths = (found.checkpoint, str(Path(found.checkpoint).with_name("split.csv")))
+        say(f"Next, to see whether it overfits or cheats: attnscope capture {shlex.join(paths)}")
 
 
 def as_json(found: Diagnosis) -> None:

@@ -1,5 +1,6 @@
 """What `improve` tried, and what came of it."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -13,18 +14,20 @@ class TrialState(StrEnum):
     DROPPED = "dropped"
     FINISHED = "finished"
     FAILED = "failed"
-    """Or never begun, for the reason in its note."""
+    SKIPPED = "skipped"
+    """For lack of time."""
 
 
 @dataclass
 class Trial:
-    """One remedy, or several together. Its run is FOLDER/trials/NAME."""
+    """One remedy. Its run is FOLDER/trials/NAME."""
 
     name: str
     config: TrainConfig
     command: str = ""
     """The call of `attnscope train` that gives the same weights."""
-    remedies: list[str] = field(default_factory=list)
+    follows: str = ""
+    """The trial that it trains for longer, in the time that the others left."""
     state: TrialState = TrialState.RUNNING
     epoch: int = 0
     """How many it has had."""
@@ -33,6 +36,15 @@ class Trial:
     """Its best so far, on the images that choose."""
     loss: float | None = None
     note: str = ""
+
+    @property
+    def pace(self) -> float:
+        """Seconds for an epoch, or 0 before the first."""
+        return self.seconds / self.epoch if self.epoch else 0.0
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        return (-math.inf, -math.inf) if self.score is None or self.loss is None else (self.score, -self.loss)
 
 
 @dataclass
@@ -61,6 +73,12 @@ class Improvement:
     summary: str = ""
     """Empty until all is done."""
     notes: list[str] = field(default_factory=list)
+    checkpoint: str = ""
+    """The path of best.pt, in what `improve` returns."""
+
+    def ranked(self) -> list[Trial]:
+        """The best first."""
+        return sorted(self.trials, key=lambda trial: trial.merit, reverse=True)
 
     @property
     def command(self) -> str | None:

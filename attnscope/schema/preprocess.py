@@ -1,5 +1,6 @@
 """From a decoded image to the pixels that a model sees."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from attnscope.schema.planes import ALPHA, WINDOW, Window
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 MAX_SIDE = 4096
+BLANK = 128 / 255
 OPENCV_FILTERS = {"opencv": "INTER_LINEAR", "opencv-cubic": "INTER_CUBIC", "opencv-area": "INTER_AREA"}
 """Unlike Pillow's, the first two do not smooth an image that they shrink."""
 INTERPOLATIONS = (*(name.lower() for name in Image.Resampling.__members__), *OPENCV_FILTERS)
@@ -71,6 +73,8 @@ class Preprocess:
     """Lay a transparent image on white, where the default drops its alpha channel."""
     bands: tuple[int, ...] | None = None
     """Which of a file's bands the model gets, counted from 1. By default all."""
+    blank: tuple[float, ...] | None = None
+    """A box that is then painted grey: its left, top, right and bottom, as shares of the sides."""
 
     def __post_init__(self) -> None:
         if len(self.size) != 2 or not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in self.size):
@@ -96,6 +100,8 @@ class Preprocess:
                 f"--bands counts from 1, and names one for each of the model's {len(self.mean)} channels, "
                 f"not {_listed(self.bands)}."
             )
+        if (box := self.blank) and not (len(box) == 4 and 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1):
+            raise InputError(f"--blank takes a left, top, right and bottom, as shares from 0 to 1, not {_listed(box)}.")
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
@@ -208,6 +214,9 @@ class Preprocess:
             fitted = self.fit(image if image.mode == mode else image.convert(mode))
             values = np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
         values = values.mean(0, keepdims=True) if is_gray and len(values) > 1 else values
+        if self.blank:
+            left, top, right, bottom = np.multiply(self.blank, self.size[::-1] * 2)
+            values[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = BLANK
         return np.broadcast_to(values, (len(self.mean), *self.size))
 
     def normalise(self, pixels: np.ndarray) -> np.ndarray:

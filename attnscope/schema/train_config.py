@@ -48,6 +48,8 @@ class TrainConfig:
     reset: str | None = None
     freeze: str | None = None
     adversarial: float = 0.0
+    blank: tuple[float, ...] | None = None
+    methods: list[str] | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

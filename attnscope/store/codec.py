@@ -147,6 +147,12 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
     hdf5.write(path, columns, about)
 
 
+def read_working_folder(manifest: Path) -> Path:
+    """What its relative paths start from."""
+    with hdf5.read(manifest) as file:
+        return Path(file.about()["working_folder"])
+
+
 def read_manifest(path: Path) -> Manifest:
     with hdf5.read(path) as file:
         about = file.about()

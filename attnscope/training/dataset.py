@@ -3,11 +3,13 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
 from PIL import Image
 
+from attnscope import auditing
 from attnscope.auditing import clean_split, findings, thumbnails
 from attnscope.auditing.duplicates import Families
 from attnscope.auditing.thumbnails import Survey, Thumbnail
@@ -24,6 +26,7 @@ from attnscope.tasks.classification import MultiClass
 from attnscope.workflows.probes import check_classes
 
 CACHE_BYTES = 4 << 30
+KEPT_SIZES = 3
 MAX_IMAGES = 100_000
 
 
@@ -122,6 +125,20 @@ def decode_all(manifest: Manifest, preprocess: Preprocess, progress: bool) -> tu
         raise InputError("No image can be used. {}: {}.".format(*next(iter(survey.unreadable.items()))))
     readable = replace(survey.manifest, skipped=dict(manifest.skipped) | survey.unreadable)
     return replace(survey, manifest=readable), images
+
+
+class TrainingImages:
+    """What is listed and read for one training, and can serve others on the same images."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        self.listed, self.task = find(config)
+        self.decoded = lru_cache(KEPT_SIZES)(partial(decode_all, self.listed))
+        self._families: Families | None = None
+
+    def families(self, survey: Survey, progress: bool) -> Families:
+        """They do not depend on the model's size."""
+        self._families = self._families or auditing.find_families(survey, progress)
+        return self._families
 
 
 def with_held_out(manifest: Manifest, task: Task, families: Families) -> Manifest:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ import torch
 from attnscope import random_state, tasks
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
+from attnscope.engine.methods import normalised
 from attnscope.errors import InputError
 from attnscope.models import checkpoints
 from attnscope.schema.train_config import PROBES, TrainConfig
 from attnscope.store.reader import Run
 from attnscope.training import recipes
-from attnscope.training.session import run_training
+from attnscope.training.session import Session, run_training
 
 
 @random_state.preserved()
@@ -54,6 +56,8 @@ def train(
     reset: str | None = None,
     freeze: str | None = None,
     adversarial: float = 0.0,
+    blank: Sequence[float] | None = None,
+    methods: Sequence[str] | None = None,
     arguments: dict[str, Any] | None = None,
     progress: bool = False,
 ) -> Run:
@@ -95,15 +99,17 @@ def train(
         reset: Layers that then get new random weights, with commas between them.
         freeze: Layers whose weights are not trained, with commas between them.
         adversarial: Also learn from each batch with half of its patches changed for the worse, by this much.
+        blank: A box that is painted grey in every image, now and whenever the checkpoint is captured: its left, top,
+            right and bottom, as shares of the sides.
+        methods: The maps to record, as for `capture`.
         arguments: For timm's `create_model`, such as `{"patch_size": 8}`.
         progress: Show a progress bar, each epoch's result and each new finding.
     """
-    given = {
+    given: dict[str, Any] = {
         "size": size, "batch_size": batch_size, "lr": lr, "weight_decay": weight_decay, "warmup": warmup, "clip": clip,
         "smoothing": smoothing, "dropout": dropout, "drop_path": drop_path, "attention_dropout": attention_dropout,
     }  # fmt: skip
-    recipe = recipes.recipe_for(model, pretrained)
-    settings: dict[str, Any] = {name: getattr(recipe, name) if x is None else x for name, x in given.items()}
+    settings = recipes.settings_of(model, pretrained) | {name: x for name, x in given.items() if x is not None}
     config = TrainConfig(
         data=os.fspath(data),
         model=model,
@@ -127,6 +133,8 @@ def train(
         reset=reset,
         freeze=freeze,
         adversarial=adversarial,
+        blank=tuple(blank) if blank else None,
+        methods=None if methods is None else normalised(methods),
         arguments=dict(arguments or {}),
         **settings,
     )
@@ -134,7 +142,7 @@ def train(
         raise InputError(f"A checkpoint cannot hold the arguments {sorted(unstorable)}.")
     device = _join_processes()
     with guard.own_randomness(device):
-        return run_training(config, recipe, Path(out).expanduser() if out else None, device, progress)
+        return run_training(config, Path(out).expanduser() if out else None, Session(device, progress))
 
 
 def _join_processes() -> torch.device:

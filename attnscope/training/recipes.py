@@ -78,7 +78,12 @@ def recipe_for(name: str, pretrained: bool) -> Recipe:
     return named
 
 
-def _takes(arch: str, name: str, value: Any) -> bool:
+def settings_of(name: str, pretrained: bool) -> dict[str, Any]:
+    """What a recipe gives to a `TrainConfig`."""
+    return {key: x for key, x in vars(recipe_for(name, pretrained)).items() if key not in ("arch", "optimiser")}
+
+
+def takes(arch: str, name: str, value: Any) -> bool:
     try:
         architectures.outline(arch, {name: value})
     except (TypeError, AssertionError):
@@ -112,7 +117,7 @@ def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict
         if not is_plain_vit(arch):
             raise ModelError(f"--conv-stem is for timm's plain ViTs, and {arch} is none.")
         arguments["conv_stem"] = True
-    if _takes(arch, "img_size", config.size):
+    if takes(arch, "img_size", config.size):
         arguments["img_size"] = config.size
     rates = {
         "drop_rate": config.dropout,
@@ -120,7 +125,7 @@ def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict
         "attn_drop_rate": config.attention_dropout,
     }
     rates = {name: rate for name, rate in rates.items() if rate}
-    if "attn_drop_rate" in rates and not _takes(arch, "attn_drop_rate", config.attention_dropout):
+    if "attn_drop_rate" in rates and not takes(arch, "attn_drop_rate", config.attention_dropout):
         raise ModelError(f"{arch} has no attention dropout to set.")
     if config.pretrained and arch.startswith(architectures.TORCHVISION):
         raise ModelError("--pretrained takes its weights from timm. Name a timm model.")

@@ -2,13 +2,13 @@
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from attnscope import auditing
 from attnscope.data import ids
 from attnscope.engine.devices import ranks
 from attnscope.engine.inputs.source import Source
@@ -65,9 +65,9 @@ def _peak_bytes(device: torch.device) -> int | None:
 def _identity(config: TrainConfig, arch: str, listed: Manifest, images: str) -> RunIdentity:
     """Files count by their content, so the data may move between a run's start and its end."""
     settings = {name: value for name, value in config.options().items() if name not in ("data", "model")}
-    teacher = config.teacher and (ids.of_file(config.teacher) or config.teacher)
+    files = {name: path and (ids.of_file(path) or path) for name in ("teacher", "start") for path in [settings[name]]}
     masks = ids.of_regions(listed.take(sorted(range(len(listed)), key=lambda row: listed.samples[row].id)))
-    return RunIdentity(arch, images, settings | {"teacher": teacher, "masks": masks})
+    return RunIdentity(arch, images, settings | files | {"masks": masks})
 
 
 def _start_recording(
@@ -88,7 +88,7 @@ def _start_recording(
         for name, part in splits.items()
     }
     writer = Writer(path, tracker.described(info.of_images(manifest), followed), manifest, accepts_version_1=True)
-    return tracker.Tracker(learner.model, writer, followed, JobOptions(), task, quiet=not talks)
+    return tracker.Tracker(learner.model, writer, followed, JobOptions(learner.config.methods), task, quiet=not talks)
 
 
 def _continue_from(state: TrainingState, recorder: EpochRecorder) -> None:
@@ -141,10 +141,25 @@ def _announce(recorder: EpochRecorder, task: Task, manifest: Manifest, audit: Au
     console.print(f"Watch it with: attnscope view {recorder.tracker.path}{resumes}")
 
 
-def _run_epochs(learner: Learner, recorder: EpochRecorder | None, state: TrainingState, talks: bool) -> None:
+@dataclass(frozen=True)
+class Session:
+    """How one call of `train` goes about it. None of this changes the weights."""
+
+    device: torch.device
+    progress: bool = False
+    images: dataset.TrainingImages | None = None
+    """Where they are listed already."""
+    goes_on: Callable[[TrainingState], bool] = lambda state: True
+    """Asked before each epoch. A run that does not go on can be resumed."""
+    ends_with_checks: bool = True
+
+
+def _run_epochs(
+    learner: Learner, recorder: EpochRecorder | None, state: TrainingState, session: Session, talks: bool
+) -> None:
     epochs, task = learner.config.epochs, learner.objective.task
     with counting("Training", (epochs - state.epoch) * learner.steps, talks) as tick:
-        for epoch in range(state.epoch + 1, epochs + 1):
+        while session.goes_on(state) and (epoch := state.epoch + 1) <= epochs:
             started = time.monotonic()
             state.scalars = learner.epoch(epoch, tick)
             state.epoch, state.seconds = epoch, state.seconds + time.monotonic() - started
@@ -158,27 +173,29 @@ def _run_epochs(learner: Learner, recorder: EpochRecorder | None, state: Trainin
             ranks.gathered()
 
 
-def _train_to_the_end(learner: Learner, recorder: EpochRecorder | None, state: TrainingState, talks: bool) -> None:
+def _train_to_the_end(
+    learner: Learner, recorder: EpochRecorder | None, state: TrainingState, session: Session, talks: bool
+) -> None:
     try:
-        _run_epochs(learner, recorder, state, talks)
+        _run_epochs(learner, recorder, state, session, talks)
     except Diverged as error:
         if recorder:
             recorder.tracker.writer.close(Ending(state.seconds, divergence=error.args[0]))
         raise
-    if recorder:
+    if recorder and state.epoch == learner.config.epochs:
         side, device = learner.config.size, learner.device
         peak, delay = _peak_bytes(device), latency.native(learner.model, (3, side, side))
-        recorder.tracker.run_checks(progress=talks)
+        if session.ends_with_checks:
+            recorder.tracker.run_checks(progress=talks)
         recorder.tracker.writer.close(Ending(state.seconds, peak, delay, device.type))
 
 
-def run_training(
-    config: TrainConfig, recipe: recipes.Recipe, out: Path | None, device: torch.device, progress: bool
-) -> Run:
+def run_training(config: TrainConfig, out: Path | None, session: Session) -> Run:
     """Every process calls it. The first one records."""
     is_first = ranks.place()[0] == 0
-    talks = progress and is_first
-    listed, task = dataset.find(config)
+    talks, recipe = session.progress and is_first, recipes.recipe_for(config.model, config.pretrained)
+    source = session.images or dataset.TrainingImages(config)
+    listed, task = source.listed, source.task
     info = RunInfo(
         model=config.model,
         choices=dict.fromkeys(SETTINGS, AS_GIVEN),
@@ -197,9 +214,9 @@ def run_training(
     network, arguments = recipes.build(recipe.arch, config, task.outputs)
     known = of_timm(network) if config.pretrained else None
     mean, std = (known.mean, known.std) if known else IMAGENET
-    preprocess = Preprocess((config.size, config.size), mean, std, squash=True, on_white=True)
-    survey, images = dataset.decode_all(listed, preprocess, talks)
-    families = auditing.find_families(survey, talks) if is_first else None
+    preprocess = Preprocess((config.size, config.size), mean, std, squash=True, on_white=True, blank=config.blank)
+    survey, images = source.decoded(preprocess, talks)
+    families = source.families(survey, talks) if is_first else None
     families = ranks.gathered(families)[0]
     manifest = resuming.stored_split(path, survey.manifest) or dataset.with_held_out(survey.manifest, task, families)
     train = manifest.take(manifest.rows_by_split()["train"])
@@ -208,7 +225,7 @@ def run_training(
     labels = task.labels(train.targets)
     objective = OBJECTIVES[task.name](task, labels, config)
     batches = AugmentedBatches(train, labels, images, config.augment)
-    learner = Learner(device, network, recipe.optimiser, config, batches, objective, teacher)
+    learner = Learner(session.device, network, recipe.optimiser, config, batches, objective, teacher)
     description = checkpoints.description(recipe.arch, arguments, task, images.preprocess, identity.digest())
     stored = stored_info(path)
     saved = RunCheckpoints(Folder(path), description, is_version_1=bool(stored and not stored.identity))
@@ -229,6 +246,6 @@ def run_training(
             recorder.tracker.live.note_audit(audit)
             _continue_from(state, recorder)
             recorder.tracker.writer.add_audit(audit)
-        _train_to_the_end(learner, recorder, state, talks)
+        _train_to_the_end(learner, recorder, state, session, talks)
     ranks.gathered()
     return Run(path)

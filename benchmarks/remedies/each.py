@@ -3,55 +3,74 @@
 python -m benchmarks.remedies.each DATA WORK
 """
 
-import argparse
 import json
-from pathlib import Path
+import random
 
-import pandas as pd
+import numpy as np
 
 import attnscope
+from benchmarks.printing import table
 from benchmarks.remedies import problems
 
-SIZES = {"cifar": 32, "fashion": 32, "parts": 64}
 SEEDS, EPOCHS, TRAIN, VAL = (0, 1), 25, 320, 100
-REMEDIES = {
-    "plain": {},
+FOR_A_PLAIN_VIT = {
     "mimetic": {"mimetic": True},
-    "conv stem": {"conv_stem": True},
+    "conv stem, mimetic": {"conv_stem": True, "mimetic": True},
     "resnet": {"model": "resnet-mini"},
     "hybrid": {"model": "hybrid-mini"},
-    "shift": {"augment": "shift"},
-    "heavy": {"augment": "heavy"},
-    "lower rate": {"lr": 3e-4},
-    "attention dropout": {"attention_dropout": 0.1},
-    "adversarial": {"adversarial": 0.03},
-    "conv stem, mimetic": {"conv_stem": True, "mimetic": True},
     "longer": {"epochs": 2 * EPOCHS},
 }
+AGAINST_OVERFITTING = {
+    "basic": {"augment": "basic"},
+    "shift": {"augment": "shift"},
+    "heavy": {"augment": "heavy"},
+    "attention dropout": {"attention_dropout": 0.1},
+    "adversarial": {"adversarial": 0.03},
+}
+STARTS = {
+    "overfitting": (("cifar", "fashion"), {"mimetic": True, "augment": "none"}, AGAINST_OVERFITTING),
+    "plain": (("cifar", "fashion", "parts"), {}, FOR_A_PLAIN_VIT),
+    "high rate": (("fashion",), {"lr": 0.03}, {"lower rate": {"lr": 0.003}}),
+    "unbalanced": (("rare_fashion",), {"mimetic": True, "balance": False}, {"balance": {"balance": True}}),
+}
+"""The problems, the settings that a run starts from, and the remedies."""
 
 
-def trained(problem, seed, name, changes, data, work):
-    folder, run = problems.write(problem, data, work, seed, TRAIN, VAL), work / "each" / f"{problem}-{seed}-{name}"
+def tested(problem, seed, run, settings, data, work):
+    folder = problems.write(problem, data, work, seed, TRAIN, VAL)
     if not (result := run / "result.json").exists():
-        plain = {"model": "vit-mini", "epochs": EPOCHS, "size": SIZES[problem], "seed": seed, "probes": 4}
-        attnscope.train(folder / "images", out=run, **plain | changes)
+        plain = {"model": "vit-mini", "epochs": EPOCHS, "size": 64 if problem == "parts" else 32}
+        attnscope.train(folder / "images", out=run, seed=seed, probes=4, **plain | settings)
         result.write_text(json.dumps(problems.tested(run / "best.pt", folder)))
-        print(run.name, result.read_text(), flush=True)
-    return {"problem": problem, "seed": seed, "remedy": name, "score": json.loads(result.read_text())}
+    return json.loads(result.read_text())
+
+
+def on_layers(run):
+    """For the layer that memorised most, and for another at random."""
+    found = attnscope.diagnose(run).memorisation
+    named = (attnscope.open_run(run).memorisation().named or [max(found, key=found.get)])[0]
+    layers = {"named": named, "random": random.Random(run.name).choice(sorted(found.keys() - {named}))}
+    again = {"start": run / "last.pt", "mimetic": False}
+    remedies = {f"freeze {kind}": {"freeze": layer} for kind, layer in layers.items()}
+    return remedies | {f"reset {kind}": again | {"reset": layer} for kind, layer in layers.items()}
+
+
+def gains(start, problem, seed, data, work):
+    _, settings, remedies = STARTS[start]
+    home = work / "each" / start
+    before = tested(problem, seed, plain := home / f"{problem}-{seed}-plain", settings, data, work)
+    found = {"(the score before)": before}
+    for name, changes in (remedies | (on_layers(plain) if start == "overfitting" else {})).items():
+        found[name] = tested(problem, seed, home / f"{problem}-{seed}-{name}", settings | changes, data, work) - before
+    return found
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    given = parser.parse_args()
-    rows = [
-        trained(problem, seed, name, changes, given.data, given.work)
-        for seed in SEEDS
-        for problem in SIZES
-        for name, changes in REMEDIES.items()
-    ]
-    print(pd.DataFrame(rows).pivot_table("score", "remedy", "problem"))
+    data, work = problems.folders(__doc__)
+    for start, (names, _, _) in STARTS.items():
+        found = [[gains(start, problem, seed, data, work) for seed in SEEDS] for problem in names]
+        points = {remedy: 100 * np.array([[x[remedy] for x in seeds] for seeds in found]) for remedy in found[0][0]}
+        table([start, *names], [[remedy, *(f"{a:z.0f}; {b:z.0f}" for a, b in x)] for remedy, x in points.items()])
 
 
 if __name__ == "__main__":
