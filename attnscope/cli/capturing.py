@@ -2,12 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from attnscope.cli import options
-from attnscope.errors import InputError, RunError
+from attnscope.errors import RunError
 
 
 def capture(

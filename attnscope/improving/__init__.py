@@ -26,6 +26,8 @@ from attnscope.store.improvements import ImprovementFolder
 from attnscope.store.reader import Run, open_run
 from attnscope.training.dataset import TrainingImages
 
+PLANNED = 0.9
+"""Of the time. The rest is for timing the candidates, reading the images and starting each trial."""
 MOST_MINUTES = 7 * 24 * 60
 
 
@@ -58,7 +60,7 @@ def _notes(start: Baseline, is_own_model: bool) -> list[str]:
 
 
 def _begin(
-    start: Baseline, folder: ImprovementFolder, limits: Limits, identity: str, device: torch.device, deadline: float
+    start: Baseline, folder: ImprovementFolder, limits: Limits, identity: str, device: torch.device, seconds: float
 ) -> Improvement:
     base = candidates.base_config(start, folder.split, limits)
     costs = planning.Costs(device, len(start.images.rows_by_split()["train"]), len(start.choosing))
@@ -71,7 +73,7 @@ def _begin(
         len(start.reporting),
         (before or start.choosing.score()).mean,
         before or start.reporting.score(),
-        planning.plan(candidates.candidates(start, base, limits), costs, deadline),
+        planning.plan(candidates.candidates(start, base, limits), costs, seconds),
         notes=_notes(start, base.model == start.run.info.model),
     )
 
@@ -113,7 +115,7 @@ def improve(
     with guard.own_randomness(device), ExitStack() as undo:
         if not (record := folder.read()):
             with counting("Timing the candidates", None, progress):
-                record = _begin(start, folder, limits, identity, device, started + 60 * minutes)
+                record = _begin(start, folder, limits, identity, device, PLANNED * 60 * minutes)
         if not record.summary:
             undo.callback(locks.acquire(folder.path).release)
             record.seconds += time.monotonic() - started

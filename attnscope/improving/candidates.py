@@ -16,7 +16,7 @@ from attnscope.training import recipes
 
 PROBES, EPOCHS, FINE_TUNING_EPOCHS = 16, 30, 12
 VIT_TINY = "vit_tiny_patch16_224"
-SIZES = (64, 96, 128, 160, 224)
+SIZES = (96, 128, 160, 224)
 BY_PARAMETERS = {
     "vit": ("vit-mini", VIT_TINY, "vit-s"),
     "hybrid": ("hybrid-mini", "hybrid", "hybrid"),
@@ -26,7 +26,7 @@ PARAMETERS = (2e6, 16e6)
 """Where one of those models gives way to the next."""
 PRETRAINED = {
     "pretrained-vit": [(VIT_TINY, size, 2e-4) for size in SIZES] + [("vit-s", 224, 1e-4)],
-    "pretrained-cnn": [("resnet18", size, 0.05) for size in SIZES] + [("resnet50", 224, 0.05)],
+    "pretrained-cnn": [("resnet18", size, 0.015) for size in SIZES] + [("resnet50", 224, 0.015)],
 }
 """The model, size and rate, the cheapest first."""
 OF_THE_WEIGHTS: dict[str, Any] = {"mimetic": False, "conv_stem": False, "start": None, "reset": None, "freeze": None}

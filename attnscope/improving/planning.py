@@ -20,6 +20,8 @@ TIMED_IMAGES = 16
 OVERHEAD, SECONDS_PER_RECORD = 1.25, 0.2
 """What augmentation and the optimiser add to a pass, and what recording adds to an epoch."""
 FEWEST_EPOCHS = 5
+ONE_TRIAL = 0.45
+"""The share of the time up to which a trial gets larger images or a larger model."""
 
 
 def survivors(trials: int) -> tuple[int, ...]:
@@ -81,11 +83,13 @@ def _fit(configs: list[TrainConfig], costs: Costs, seconds: float) -> bool:
     return all(n >= _fewest_epochs(x) for n, x in zip(_epochs(configs, costs, seconds), configs, strict=True))
 
 
-def _choice(candidate: Candidate, costs: Costs, seconds: float) -> TrainConfig:
-    """The last that leaves most of the time to the other trials."""
+def _choice(candidate: Candidate, others: list[TrainConfig], costs: Costs, seconds: float) -> TrainConfig | None:
+    """The dearest that fits beside the `others`."""
     first, *dearer = candidate.choices
-    costs.of_epoch(first)  # which raises if it cannot be built
-    return [first, *takewhile(lambda x: _fit([x], costs, seconds / 3), dearer)][-1]
+    if not _fit([*others, first], costs, seconds):
+        return None
+    fitting = takewhile(lambda x: _fit([x], costs, ONE_TRIAL * seconds) and _fit([*others, x], costs, seconds), dearer)
+    return [first, *fitting][-1]
 
 
 def _cheapest(trials: list[Trial], costs: Costs, seconds: float) -> list[Trial]:
@@ -99,21 +103,18 @@ def _cheapest(trials: list[Trial], costs: Costs, seconds: float) -> list[Trial]:
     return cheapest
 
 
-def plan(candidates: list[Candidate], costs: Costs, deadline: float) -> list[Trial]:
-    """Candidates are taken in their order, each if it leaves the others enough epochs before the `deadline`."""
-    trials = []
+def plan(candidates: list[Candidate], costs: Costs, seconds: float) -> list[Trial]:
+    """Candidates are taken in their order, each if it leaves the earlier ones enough epochs."""
+    trials, chosen = list[Trial](), list[Trial]()
     for candidate in candidates:
+        trials.append(trial := Trial(candidate.name, candidate.choices[0], state=TrialState.SKIPPED))
         try:
-            trials.append(Trial(candidate.name, _choice(candidate, costs, deadline - time.monotonic())))
+            if config := _choice(candidate, [x.config for x in chosen], costs, seconds):
+                trial.config = config
+                chosen.append(trial)
         except ModelError as error:
-            trials.append(Trial(candidate.name, candidate.choices[0], state=TrialState.FAILED, note=str(error)))
-    seconds, chosen = max(deadline - time.monotonic(), 0), list[Trial]()
-    for trial in (possible := [x for x in trials if x.state == TrialState.RUNNING]):
-        if _fit([x.config for x in (*chosen, trial)], costs, seconds):
-            chosen.append(trial)
-    chosen = chosen or _cheapest(possible, costs, seconds)
-    for trial in possible:
-        trial.state = trial.state if trial in chosen else TrialState.SKIPPED
+            trial.state, trial.note = TrialState.FAILED, str(error)
+    chosen = chosen or _cheapest([trial for trial in trials if not trial.note], costs, seconds)
     for trial, epochs in zip(chosen, _epochs([x.config for x in chosen], costs, seconds), strict=True):
-        trial.config = replace(trial.config, epochs=epochs)
+        trial.config, trial.state = replace(trial.config, epochs=epochs), TrialState.RUNNING
     return [replace(trial, command=command.of(trial.config)) for trial in trials]

@@ -13,10 +13,8 @@ NO_EFFECT = ("probes", "methods")
 
 def _stated(config: TrainConfig) -> dict[str, Any]:
     """The settings that are neither the defaults nor the recipe's."""
-    defaults: dict[str, Any] = {x.name: x.default for x in fields(config) if x.default is not MISSING} | {
-        "arguments": {}
-    }
-    defaults |= recipes.settings_of(config.model, config.pretrained)
+    defaults: dict[str, Any] = {x.name: x.default for x in fields(config) if x.default is not MISSING}
+    defaults |= recipes.settings_of(config.model, config.pretrained) | {"arguments": {}}
     return {k: v for k, v in config.options().items() if k not in NO_EFFECT and v != defaults.get(k, MISSING)}
 
 

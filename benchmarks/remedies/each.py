@@ -6,30 +6,30 @@ python -m benchmarks.remedies.each DATA WORK
 import json
 import random
 
-import numpy as np
-
 import attnscope
 from benchmarks.printing import table
 from benchmarks.remedies import problems
 
-SEEDS, EPOCHS, TRAIN, VAL = (0, 1), 25, 320, 100
+SEED, EPOCHS, TRAIN, VAL = 0, 25, 320, 100
 FOR_A_PLAIN_VIT = {
     "mimetic": {"mimetic": True},
+    "conv stem": {"conv_stem": True},
     "conv stem, mimetic": {"conv_stem": True, "mimetic": True},
     "resnet": {"model": "resnet-mini"},
     "hybrid": {"model": "hybrid-mini"},
     "longer": {"epochs": 2 * EPOCHS},
+    "lower rate": {"lr": 3e-4},
 }
-AGAINST_OVERFITTING = {
-    "basic": {"augment": "basic"},
+REGULARISERS = {
     "shift": {"augment": "shift"},
     "heavy": {"augment": "heavy"},
     "attention dropout": {"attention_dropout": 0.1},
     "adversarial": {"adversarial": 0.03},
 }
+BASIC = {"basic": {"augment": "basic"}}
 STARTS = {
-    "overfitting": (("cifar", "fashion"), {"mimetic": True, "augment": "none"}, AGAINST_OVERFITTING),
-    "plain": (("cifar", "fashion", "parts"), {}, FOR_A_PLAIN_VIT),
+    "overfitting": (("cifar", "fashion"), {"mimetic": True, "augment": "none"}, REGULARISERS | BASIC),
+    "plain": (("cifar", "fashion", "parts"), {}, FOR_A_PLAIN_VIT | REGULARISERS),
     "high rate": (("fashion",), {"lr": 0.03}, {"lower rate": {"lr": 0.003}}),
     "unbalanced": (("rare_fashion",), {"mimetic": True, "balance": False}, {"balance": {"balance": True}}),
 }
@@ -68,9 +68,8 @@ def gains(start, problem, seed, data, work):
 def main():
     data, work = problems.folders(__doc__)
     for start, (names, _, _) in STARTS.items():
-        found = [[gains(start, problem, seed, data, work) for seed in SEEDS] for problem in names]
-        points = {remedy: 100 * np.array([[x[remedy] for x in seeds] for seeds in found]) for remedy in found[0][0]}
-        table([start, *names], [[remedy, *(f"{a:z.0f}; {b:z.0f}" for a, b in x)] for remedy, x in points.items()])
+        found = [gains(start, problem, SEED, data, work) for problem in names]
+        table([start, *names], [[remedy, *(f"{100 * x[remedy]:z.1f}" for x in found)] for remedy in found[0]])
 
 
 if __name__ == "__main__":

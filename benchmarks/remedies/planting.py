@@ -15,6 +15,8 @@ from benchmarks.remedies.problems import PROBLEMS
 
 MEMORISED, HELD_OUT, BASE, BATCH = 200, 300, 660, 40
 PRETRAINED = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+MEMORISING = {PRETRAINED: (4e-3, 60), "resnet": (1e-2, 120)}
+"""The rate and the steps."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,22 @@ def images(problem, side, data):
 def build(case, classes, pretrained=False):
     if case.model == "torchvision_vit":
         return torchvision.models.VisionTransformer(case.side, case.side // 6, 3, 4, 64, 128, num_classes=classes)
+    if case.model == "resnet":
+        shape = {"channels": (16, 24, 32, 48), "stem_type": "deep", "stem_width": 8, "zero_init_last": False}
+        return timm.models.ResNet(timm.models.resnet.BasicBlock, (2, 2, 2, 2), num_classes=classes, **shape)
     if case.model == "swin":
         shape = {"embed_dim": 32, "depths": (2, 2), "num_heads": (2, 4), "window_size": 4}
         return timm.models.SwinTransformer(case.side, case.side // 8, num_classes=classes, drop_path_rate=0, **shape)
     return timm.create_model(case.model, pretrained, num_classes=classes, img_size=case.side)
 
 
-def projections(model):
-    """By attention layer, the weight that makes its queries, keys and values."""
+def memorising_weights(model):
+    """By attention layer, the weight that makes its queries, keys and values. By stage, a ResNet's convolutions."""
+    if isinstance(model, timm.models.ResNet):
+        stages = {name: stage for name, stage in model.named_children() if name.startswith("layer")}
+        return {name: [conv.weight for x in stage for conv in (x.conv1, x.conv2)] for name, stage in stages.items()}
     return {
-        name.removesuffix(end): weight
+        name.removesuffix(end): [weight]
         for name, weight in model.named_parameters()
         for end in (".qkv.weight", ".in_proj_weight")
         if name.endswith(end)
@@ -98,10 +106,11 @@ def model_of(case, data, work):
         model = _first_training(case, *first)
     else:
         model = model_of(Case(case.problem, case.model, case.side, None), data, work).requires_grad_(False)
-        weight = list(projections(model).values())[case.layer].requires_grad_()
-        is_query_or_key = (torch.arange(len(weight)) < 2 * len(weight) // 3)[:, None]
-        weight.register_hook(lambda gradient: gradient * is_query_or_key)
-        _fit(model, [weight], *memorised, *((4e-3, 60) if case.model == PRETRAINED else (1e-2, 200)))
+        weights = [x.requires_grad_() for x in list(memorising_weights(model).values())[case.layer]]
+        if case.model != "resnet":
+            is_query_or_key = (torch.arange(len(weights[0])) < 2 * len(weights[0]) // 3)[:, None]
+            weights[0].register_hook(lambda gradient: gradient * is_query_or_key)
+        _fit(model, weights, *memorised, *MEMORISING.get(case.model, (1e-2, 300)))
     file.parent.mkdir(parents=True, exist_ok=True)
     torch.save(model.state_dict(), file)
     return model.eval()
