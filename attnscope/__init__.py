@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from attnscope.schema.train_config import TrainConfig
     from attnscope.store.reader import Run, open_run
     from attnscope.tasks import Task
-    from attnscope.training.attention_weights import freeze_layers, mimetic_init, reset_layers
+    from attnscope.training.mimetic import mimetic_init
     from attnscope.training.loop import train
     from attnscope.workflows.capture import capture, capture_run
     from attnscope.workflows.recorder import Recorder
@@ -36,7 +36,7 @@ __all__ = [
     "AttnscopeError", "Audit", "Capture", "DamageWarning", "Diagnosis", "Finding", "Improvement", "InputError", "Layer",
     "Manifest", "ModelError", "Predictions", "Preprocess", "Recorder", "Region", "Run", "RunError", "RunInfo", "Sample",
     "Task", "TrainConfig", "audit", "capture", "capture_run", "compare", "declare_subject", "diagnose", "evaluate",
-    "freeze_layers", "improve", "list_images", "load_model", "mimetic_init", "open_run", "reset_layers", "train",
+    "improve", "list_images", "load_model", "mimetic_init", "open_run", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that reading a run never waits for torch.
@@ -60,7 +60,7 @@ _HOMES = {
     "schema.train_config": ("TrainConfig",),
     "store.reader": ("Run", "open_run"),
     "tasks": ("Task",),
-    "training.attention_weights": ("freeze_layers", "mimetic_init", "reset_layers"),
+    "training.mimetic": ("mimetic_init",),
     "training.loop": ("train",),
     "workflows.capture": ("capture", "capture_run"),
     "workflows.recorder": ("Recorder",),

@@ -18,7 +18,7 @@ def train(
     out: Annotated[Path | None, Option(help="The run folder. By default a new one under runs/.")] = None,
     epochs: int = 30,
     pretrained: Annotated[bool, Option("--pretrained", help="Start from the published weights.")] = False,
-    augment: Annotated[str, Option(help="none, basic, shift, or heavy (RandAugment, erasing, MixUp).")] = "basic",
+    augment: Annotated[str, Option(help="none, basic, or heavy (RandAugment, erasing, MixUp, CutMix).")] = "basic",
     teacher: Annotated[Path | None, Option(help="A checkpoint to distil from, as DeiT does.")] = None,
     size: Annotated[int | None, Option(help=f"The input size. {RECIPE}")] = None,
     batch_size: Annotated[int | None, Option(help=f"Over all processes. {RECIPE}")] = None,
@@ -32,10 +32,6 @@ def train(
     attention_dropout: Annotated[float | None, Option(help=RECIPE)] = None,
     mimetic: Annotated[bool, Option("--mimetic", help="Start a ViT's attention on neighbouring patches.")] = False,
     conv_stem: Annotated[bool, Option("--conv-stem", help="Give a ViT a convolutional stem and mean pooling.")] = False,
-    start: Annotated[Path | None, Option(help="A checkpoint of this model to start from.")] = None,
-    reset: Annotated[str | None, Option(help="Layers that then get new random weights: A,B.")] = None,
-    freeze: Annotated[str | None, Option(help="Layers that are not trained: A,B.")] = None,
-    adversarial: Annotated[float, Option(help="Also learn from patches that are worsened by this much.")] = 0.0,
     blank: Annotated[str | None, Option(help="Paint over LEFT,TOP,RIGHT,BOTTOM, as shares of the sides.")] = None,
     method: Annotated[list[str] | None, Option(help="One more map: gradcam, chefer, legrad, hirescam...")] = None,
     masks: options.Masks = None,
@@ -60,9 +56,8 @@ def train(
             probes=probes, size=size, batch_size=batch_size, lr=lr, weight_decay=weight_decay, warmup=warmup, clip=clip,
             smoothing=smoothing, dropout=dropout, drop_path=drop_path, attention_dropout=attention_dropout,
             task=task, balance=balance, splits=splits, file_column=file_column, label_column=label_column,
-            split_column=split_column, group_column=group_column, mimetic=mimetic, conv_stem=conv_stem, start=start,
-            reset=reset, freeze=freeze, adversarial=adversarial, blank=options.numbers(blank, "--blank", float),
-            methods=method, progress=True,
+            split_column=split_column, group_column=group_column, mimetic=mimetic, conv_stem=conv_stem,
+            blank=options.numbers(blank, "--blank", float), methods=method, progress=True,
         )  # fmt: skip
     except KeyboardInterrupt:
         printing.notice("Stopped. Every finished epoch is kept, and the same command resumes.")

@@ -32,7 +32,7 @@ def more_augmentation(evidence: Evidence) -> Remedy:
 
 def locality(evidence: Evidence) -> Remedy:
     config = evidence.info.train_config
-    return {} if config and (config.pretrained or config.start) else _changes(evidence, {"mimetic": True})
+    return {} if config and config.pretrained else _changes(evidence, {"mimetic": True})
 
 
 def class_balance(evidence: Evidence) -> Remedy:

@@ -29,7 +29,8 @@ PRETRAINED = {
     "pretrained-cnn": [("resnet18", size, 0.015) for size in SIZES] + [("resnet50", 224, 0.015)],
 }
 """The model, size and rate, the cheapest first."""
-OF_THE_WEIGHTS: dict[str, Any] = {"mimetic": False, "conv_stem": False, "start": None, "reset": None, "freeze": None}
+SPOILING = ("diverged", "collapsed")
+"""Findings that would spoil any trial, so that all get their remedy."""
 
 
 class Candidate(NamedTuple):
@@ -67,8 +68,8 @@ def base_config(baseline: Baseline, split: Path, limits: Limits) -> TrainConfig:
     on_list |= {"data": str(split), "task": info.task_name, "label_column": ",".join(map(str, columns)) or None}
     on_list |= {"blank": baseline.shortcut.box} if baseline.shortcut else {}
     if config := info.train_config:
-        teacher, start = (path and str(home / path) for path in (config.teacher, config.start))
-        return replace(config, **on_list, teacher=teacher, start=start, probes=PROBES, methods=None)
+        teacher = config.teacher and str(home / config.teacher)
+        return replace(config, **on_list, teacher=teacher, probes=PROBES, methods=None)
     is_own = _is_rebuilt_by_name(info)
     if limits.keep_architecture and not is_own:
         raise InputError(f"No trial can keep the architecture {info.model}, which cannot be built from its name.")
@@ -79,8 +80,8 @@ def base_config(baseline: Baseline, split: Path, limits: Limits) -> TrainConfig:
 
 def _anew(base: TrainConfig, model: str, pretrained: bool, **changes: Any) -> TrainConfig:
     """With the recipe of `model`, at the size of `base`."""
-    settings = recipes.settings_of(model, pretrained) | OF_THE_WEIGHTS
-    settings |= {"size": base.size, "arguments": {}, "epochs": FINE_TUNING_EPOCHS if pretrained else base.epochs}
+    settings = recipes.settings_of(model, pretrained) | {"mimetic": False, "conv_stem": False, "arguments": {}}
+    settings |= {"size": base.size, "epochs": FINE_TUNING_EPOCHS if pretrained else base.epochs}
     return replace(base, model=model, pretrained=pretrained, **settings | changes)
 
 
@@ -104,19 +105,20 @@ def _from_scratch(base: TrainConfig, info: RunInfo, limits: Limits) -> Iterator[
 
 def candidates(baseline: Baseline, base: TrainConfig, limits: Limits) -> list[Candidate]:
     """Those that gained most in measurements come first."""
-    info = baseline.evidence.info
-    found = list(_with_pretrained_weights(base, limits)) if limits.pretrained else []
-    if not (base.pretrained or base.start):
-        found += _from_scratch(base, info, limits)
-    for finding in baseline.diagnosis.findings:
-        found.append(Candidate(f"against-{finding.name.replace('_', '-')}", [replace(base, **finding.remedy)]))
-    found += [
-        Candidate("balance", [replace(base, balance=True)]),
-        Candidate("shift", [replace(base, augment="shift")]),
-        Candidate("longer", [replace(base, epochs=2 * base.epochs)]),
-        Candidate("lower-rate", [replace(base, lr=float(f"{base.lr / 3:.2g}"))]),
-    ]
+    info, findings = baseline.evidence.info, baseline.diagnosis.findings
     tried, distinct = [base] if info.train_config and not baseline.shortcut else [], []
+    for finding in (x for x in findings if x.name in SPOILING):
+        base = replace(base, **finding.remedy)
+    found = [Candidate("lower-rate", [base])] if tried and base not in tried else []
+    found += _with_pretrained_weights(base, limits) if limits.pretrained else []
+    found += _from_scratch(base, info, limits) if not base.pretrained else []
+    found += [
+        Candidate("recipe", [base]),
+        Candidate("balance", [replace(base, balance=True)]),
+        Candidate("longer", [replace(base, epochs=2 * base.epochs)]),
+        *(Candidate(f"against-{x.name.replace('_', '-')}", [replace(base, **x.remedy)]) for x in findings if x.remedy),
+        Candidate("no-augmentation", [replace(base, augment="none")]),
+    ]
     for candidate in found:
         if candidate.choices[-1] not in tried:
             tried.append(candidate.choices[-1])

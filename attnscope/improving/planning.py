@@ -39,7 +39,7 @@ class Costs:
     _known: dict[tuple[str, int, bool], float] = field(default_factory=dict)
 
     def _seconds_per_image(self, config: TrainConfig) -> float:
-        bare = replace(config, pretrained=False, start=None, mimetic=False)
+        bare = replace(config, pretrained=False, mimetic=False)
         model = recipes.build(recipes.recipe_for(config.model, False).arch, bare, 2)[0].to(self.device)
         count = TIMED_IMAGES if self.device.type == "cpu" else config.batch_size
         images, times = torch.randn(count, 3, config.size, config.size, device=self.device), []

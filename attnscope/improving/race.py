@@ -93,8 +93,7 @@ class Race:
             return
         epochs = min(int(self._seconds_for(best) / best.pace / 1.1), LONGER[1] * best.config.epochs)
         if epochs >= LONGER[0] * best.config.epochs:
-            augment = "shift" if best.config.augment == "basic" else best.config.augment
-            config = replace(best.config, epochs=epochs, augment=augment)
+            config = replace(best.config, epochs=epochs)
             trials.append(Trial(f"{best.name}-longer", config, command.of(config), follows=best.name))
 
     def _rounds(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from attnscope.errors import InputError
 
-AUGMENTATIONS = ("none", "basic", "shift", "heavy")
+AUGMENTATIONS = ("none", "basic", "heavy")
 PROBES = 96
 
 
@@ -44,10 +44,6 @@ class TrainConfig:
     attention_dropout: float
     mimetic: bool = False
     conv_stem: bool = False
-    start: str | None = None
-    reset: str | None = None
-    freeze: str | None = None
-    adversarial: float = 0.0
     blank: tuple[float, ...] | None = None
     methods: list[str] | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -57,11 +53,11 @@ class TrainConfig:
             raise InputError(f"There is no augmentation '{self.augment}'. Choose from {', '.join(AUGMENTATIONS)}.")
         if self.epochs < 1 or self.batch_size < 2 or not self.lr > 0 or not min(self.weight_decay, self.clip) >= 0:
             raise InputError("Training needs an epoch, batches of two, a rate above 0, and no negative decay or clip.")
-        for name in ("warmup", "smoothing", "dropout", "drop_path", "attention_dropout", "adversarial"):
+        for name in ("warmup", "smoothing", "dropout", "drop_path", "attention_dropout"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name} is a share, from 0 to below 1, not {getattr(self, name)}.")
-        if self.pretrained + bool(self.start) + (self.mimetic or self.conv_stem) > 1:
-            raise InputError("Choose one start: --pretrained, --start, or new weights with --mimetic or --conv-stem.")
+        if self.pretrained and (self.mimetic or self.conv_stem):
+            raise InputError("--mimetic and --conv-stem are for new weights, and would undo --pretrained.")
 
     def options(self) -> dict[str, Any]:
         """The keyword arguments of `attnscope.train`."""

@@ -22,12 +22,9 @@ def _transform(augment: str, preprocess: Preprocess) -> transforms.Compose:
     if augment != "none":
         grey = tuple(round(255 * value) for value in preprocess.mean)
         turn = {"interpolation": transforms.InterpolationMode.BILINEAR, "fill": grey}
-        by_name = {
-            "basic": [transforms.RandomRotation(15, **turn), transforms.ColorJitter(0.2, 0.2)],
-            "shift": [transforms.RandomAffine(10, (0.1, 0.1), (0.9, 1.15), **turn), transforms.ColorJitter(0.2, 0.2)],
-            "heavy": [transforms.RandAugment(2, 9, **turn)],
-        }
-        steps = [transforms.RandomHorizontalFlip(), *by_name[augment]]
+        basic = [transforms.RandomRotation(15, **turn), transforms.ColorJitter(0.2, 0.2)]
+        steps = [transforms.RandomHorizontalFlip()]
+        steps += basic if augment == "basic" else [transforms.RandAugment(2, 9, **turn)]
     steps += [transforms.ToTensor(), transforms.Normalize(preprocess.mean, preprocess.std, inplace=True)]
     steps += [transforms.RandomErasing(0.5)] if augment == "heavy" else []
     return transforms.Compose(steps)

@@ -76,22 +76,12 @@ class Learner:
         with torch.no_grad():
             return model_output.tensors(self.teacher.model((pixels - to_mean) / to_std))[0].argmax(1)
 
-    def _worsened(self, images: Tensor, targets: Tensor) -> Tensor:
-        """With a step up the loss's gradient in a random half of 8×8 patches."""
-        images = images.detach().requires_grad_()
-        loss = self.objective.loss(model_output.tensors(self.model(images))[0], targets)
-        (gradient,) = torch.autograd.grad(loss, images)
-        chosen = F.interpolate(torch.rand(len(images), 1, 8, 8, device=images.device), images.shape[2:]) < 0.5
-        return images.detach() + self.config.adversarial * gradient.sign() * chosen
-
     def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         targets = self.objective.targets(labels)
         if self.config.augment == "heavy" and len(images) == self._batch:
             # Each image is its own class to the mixer, which so tells how much of each it took, for any task.
             images, shares = self._mix(images, torch.arange(len(images), device=images.device))
             targets = shares @ self.objective.as_rows(targets)
-        if self.config.adversarial:
-            images, targets = torch.cat([images, self._worsened(images, targets)]), torch.cat([targets, targets])
         output = self._wrapped(images)
         own, distilled = output if isinstance(output, tuple) else (output, output)
         loss = self.objective.loss(own, targets)

@@ -52,10 +52,6 @@ def train(
     attention_dropout: float | None = None,
     mimetic: bool = False,
     conv_stem: bool = False,
-    start: str | os.PathLike[str] | None = None,
-    reset: str | None = None,
-    freeze: str | None = None,
-    adversarial: float = 0.0,
     blank: Sequence[float] | None = None,
     methods: Sequence[str] | None = None,
     arguments: dict[str, Any] | None = None,
@@ -71,7 +67,7 @@ def train(
         out: The run folder. By default a new one under runs/.
         epochs: How many times to go through the training images.
         pretrained: Start from the published weights.
-        augment: "none", "basic", "shift" or "heavy".
+        augment: "none", "basic" or "heavy".
         teacher: A checkpoint to distil from, as DeiT does.
         masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         task: "multiclass", "binary" (one logit), "multilabel" or "regression". By default the labels tell.
@@ -95,10 +91,6 @@ def train(
         attention_dropout: The dropout rate on attention weights.
         mimetic: Initialise a ViT so that each patch starts by attending to its neighbours.
         conv_stem: Give a plain ViT a convolutional stem and mean pooling.
-        start: A checkpoint of this model to start from.
-        reset: Layers that then get new random weights, with commas between them.
-        freeze: Layers whose weights are not trained, with commas between them.
-        adversarial: Also learn from each batch with half of its patches changed for the worse, by this much.
         blank: A box that is painted grey in every image, now and whenever the checkpoint is captured: its left, top,
             right and bottom, as shares of the sides.
         methods: The maps to record, as for `capture`.
@@ -129,10 +121,6 @@ def train(
         probes=probes,
         mimetic=mimetic,
         conv_stem=conv_stem,
-        start=os.fspath(start) if start else None,
-        reset=reset,
-        freeze=freeze,
-        adversarial=adversarial,
         blank=tuple(blank) if blank else None,
         methods=None if methods is None else normalised(methods),
         arguments=dict(arguments or {}),

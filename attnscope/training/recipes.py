@@ -9,9 +9,8 @@ from torch import nn
 
 from attnscope.errors import ModelError, first_line
 from attnscope.models import architectures
-from attnscope.models.loading import load_model
 from attnscope.schema.train_config import TrainConfig
-from attnscope.training import attention_weights
+from attnscope.training.mimetic import mimetic_init
 
 
 @dataclass(frozen=True)
@@ -96,20 +95,6 @@ def is_plain_vit(arch: str) -> bool:
     return type(model) is VisionTransformer and type(model.patch_embed) is PatchEmbed
 
 
-def _set_weights(model: nn.Module, config: TrainConfig) -> None:
-    if config.start:
-        try:
-            model.load_state_dict(load_model(config.start).model.state_dict())
-        except RuntimeError as error:
-            raise ModelError(f"{config.start} is not a checkpoint of this model, size and classes.") from error
-    if config.mimetic:
-        attention_weights.mimetic_init(model, config.seed)
-    if config.reset:
-        attention_weights.reset_layers(model, config.reset.split(","))
-    if config.freeze:
-        attention_weights.freeze_layers(model, config.freeze.split(","))
-
-
 def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict[str, Any]]:
     """The model, and the arguments that a checkpoint needs to build it again."""
     arguments = {"num_classes": classes, **config.arguments}
@@ -136,5 +121,6 @@ def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict
     except Exception as error:
         what = "fetched with pretrained weights" if config.pretrained else "built"
         raise ModelError(f"{arch} cannot be {what}: {first_line(error)}") from error
-    _set_weights(model, config)
+    if config.mimetic:
+        mimetic_init(model, config.seed)
     return model, arguments

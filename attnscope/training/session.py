@@ -65,9 +65,9 @@ def _peak_bytes(device: torch.device) -> int | None:
 def _identity(config: TrainConfig, arch: str, listed: Manifest, images: str) -> RunIdentity:
     """Files count by their content, so the data may move between a run's start and its end."""
     settings = {name: value for name, value in config.options().items() if name not in ("data", "model")}
-    files = {name: path and (ids.of_file(path) or path) for name in ("teacher", "start") for path in [settings[name]]}
+    teacher = config.teacher and (ids.of_file(config.teacher) or config.teacher)
     masks = ids.of_regions(listed.take(sorted(range(len(listed)), key=lambda row: listed.samples[row].id)))
-    return RunIdentity(arch, images, settings | files | {"masks": masks})
+    return RunIdentity(arch, images, settings | {"teacher": teacher, "masks": masks})
 
 
 def _start_recording(

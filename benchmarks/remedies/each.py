@@ -5,10 +5,11 @@ python -m benchmarks.remedies.each DATA WORK
 
 import json
 import random
+from contextlib import nullcontext
 
 import attnscope
 from benchmarks.printing import table
-from benchmarks.remedies import problems
+from benchmarks.remedies import dropped, problems
 
 SEED, EPOCHS, TRAIN, VAL = 0, 25, 320, 100
 FOR_A_PLAIN_VIT = {
@@ -21,10 +22,9 @@ FOR_A_PLAIN_VIT = {
     "lower rate": {"lr": 3e-4},
 }
 REGULARISERS = {
-    "shift": {"augment": "shift"},
     "heavy": {"augment": "heavy"},
     "attention dropout": {"attention_dropout": 0.1},
-    "adversarial": {"adversarial": 0.03},
+    "adversarial": {"inside": dropped.adversarial()},
 }
 BASIC = {"basic": {"augment": "basic"}}
 STARTS = {
@@ -40,7 +40,8 @@ def tested(problem, seed, run, settings, data, work):
     folder = problems.write(problem, data, work, seed, TRAIN, VAL)
     if not (result := run / "result.json").exists():
         plain = {"model": "vit-mini", "epochs": EPOCHS, "size": 64 if problem == "parts" else 32}
-        attnscope.train(folder / "images", out=run, seed=seed, probes=4, **plain | settings)
+        with (settings := plain | settings).pop("inside", nullcontext()):
+            attnscope.train(folder / "images", out=run, seed=seed, probes=4, **settings)
         result.write_text(json.dumps(problems.tested(run / "best.pt", folder)))
     return json.loads(result.read_text())
 
@@ -50,9 +51,9 @@ def on_layers(run):
     found = attnscope.diagnose(run).memorisation
     named = (attnscope.open_run(run).memorisation().named or [max(found, key=found.get)])[0]
     layers = {"named": named, "random": random.Random(run.name).choice(sorted(found.keys() - {named}))}
-    again = {"start": run / "last.pt", "mimetic": False}
-    remedies = {f"freeze {kind}": {"freeze": layer} for kind, layer in layers.items()}
-    return remedies | {f"reset {kind}": again | {"reset": layer} for kind, layer in layers.items()}
+    return {f"freeze {kind}": {"inside": dropped.frozen(layer)} for kind, layer in layers.items()} | {
+        f"reset {kind}": {"inside": dropped.reset(run / "last.pt", layer)} for kind, layer in layers.items()
+    }
 
 
 def gains(start, problem, seed, data, work):

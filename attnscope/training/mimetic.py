@@ -1,7 +1,7 @@
-"""The remedies that only touch weights. `train` applies them, and so can a user's own loop."""
+"""Mimetic initialisation. It only touches weights, so a user's own loop can apply it as `train` does."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from timm.layers import build_sincos2d_pos_embed
 from torch import Tensor, nn
 
 from attnscope.engine import guard
-from attnscope.errors import ModelError, some
+from attnscope.errors import ModelError
 
 FUSED = ("qkv.weight", "to_qkv.weight", "in_proj_weight")
 SEPARATE = (("query", "key", "value"), ("q_proj", "k_proj", "v_proj"))
@@ -87,26 +87,3 @@ def mimetic_init(model: nn.Module, seed: int = 0) -> None:
         value, output = _factors(width, len(layer.value), VALUE_OUTPUT, -1, random)
         layer.value.copy_(value)
         layer.output.copy_(output.T)
-
-
-def _modules(model: nn.Module, layers: Iterable[str]) -> list[nn.Module]:
-    known = dict(guard.unwrap(model).named_modules())
-    names = [layers] if isinstance(layers, str) else list(layers)
-    if unknown := [name for name in names if not name or name not in known]:
-        choices = [name for name in known if name.endswith(("attn", "attention"))] or list(filter(None, known))
-        raise ModelError(f"The model has no layer '{unknown[0]}'. It has {some(choices, 12)}.")
-    return [known[name] for name in names]
-
-
-def freeze_layers(model: nn.Module, layers: Iterable[str]) -> None:
-    """Keep the weights of some `layers` of `model` as they are. The names are those of `Diagnosis.memorisation`."""
-    for module in _modules(model, layers):
-        module.requires_grad_(False)
-
-
-def reset_layers(model: nn.Module, layers: Iterable[str]) -> None:
-    """Give some `layers` of `model` new random weights. The names are those of `Diagnosis.memorisation`."""
-    for module in _modules(model, layers):
-        for weight in module.parameters():
-            if weight.ndim > 1:
-                nn.init.trunc_normal_(weight, std=0.02)
