@@ -118,7 +118,7 @@ def improve(
                 record = _begin(start, folder, limits, identity, device, PLANNED * 60 * minutes)
         if not record.summary:
             undo.callback(locks.acquire(folder.path).release)
-            record.seconds += time.monotonic() - started
+            record.seconds += min(time.monotonic() - started, (1 - PLANNED) * 60 * minutes)  # but not a download
             folder.write(record)
             clean_split.write(start.images, folder.split)
             record.trials = [replace(x, config=replace(x.config, data=str(folder.split))) for x in record.trials]

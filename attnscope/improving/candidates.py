@@ -29,6 +29,7 @@ PRETRAINED = {
     "pretrained-cnn": [("resnet18", size, 0.015) for size in SIZES] + [("resnet50", 224, 0.015)],
 }
 """The model, size and rate, the cheapest first."""
+ORDER = ("pretrained", "pretrained-vit", "conv-stem", "cnn", "pretrained-cnn", "hybrid", "mimetic")
 SPOILING = ("diverged", "collapsed")
 """Findings that would spoil any trial, so that all get their remedy."""
 
@@ -85,11 +86,11 @@ def _anew(base: TrainConfig, model: str, pretrained: bool, **changes: Any) -> Tr
     return replace(base, model=model, pretrained=pretrained, **settings | changes)
 
 
-def _with_pretrained_weights(base: TrainConfig, limits: Limits) -> Iterator[Candidate]:
+def _pretrained(base: TrainConfig, limits: Limits) -> Iterator[Candidate]:
     arch = recipes.recipe_for(base.model, False).arch
-    if not base.pretrained and timm.is_model_pretrained(arch.partition(".")[0]):
+    if limits.pretrained and not base.pretrained and timm.is_model_pretrained(arch.partition(".")[0]):
         yield Candidate("pretrained", [_anew(base, base.model, True)])
-    for name, choices in PRETRAINED.items() if not limits.keep_architecture else ():
+    for name, choices in PRETRAINED.items() if limits.pretrained and not limits.keep_architecture else ():
         yield Candidate(name, [_anew(base, model, True, size=x, lr=lr, batch_size=32) for model, x, lr in choices])
 
 
@@ -110,8 +111,8 @@ def candidates(baseline: Baseline, base: TrainConfig, limits: Limits) -> list[Ca
     for finding in (x for x in findings if x.name in SPOILING):
         base = replace(base, **finding.remedy)
     found = [Candidate("lower-rate", [base])] if tried and base not in tried else []
-    found += _with_pretrained_weights(base, limits) if limits.pretrained else []
-    found += _from_scratch(base, info, limits) if not base.pretrained else []
+    models = [*_pretrained(base, limits), *(() if base.pretrained else _from_scratch(base, info, limits))]
+    found += sorted(models, key=lambda candidate: ORDER.index(candidate.name))
     found += [
         Candidate("recipe", [base]),
         Candidate("balance", [replace(base, balance=True)]),

@@ -36,11 +36,11 @@ class Costs:
     device: torch.device
     training_images: int
     scored_images: int
-    _known: dict[tuple[str, int, bool], float] = field(default_factory=dict)
+    _known: dict[tuple[object, ...], float] = field(default_factory=dict)
 
     def _seconds_per_image(self, config: TrainConfig) -> float:
-        bare = replace(config, pretrained=False, mimetic=False)
-        model = recipes.build(recipes.recipe_for(config.model, False).arch, bare, 2)[0].to(self.device)
+        """Weights are downloaded here, so that no time is kept for a trial that cannot have them."""
+        model = recipes.build(recipes.recipe_for(config.model, False).arch, config, 2)[0].to(self.device)
         count = TIMED_IMAGES if self.device.type == "cpu" else config.batch_size
         images, times = torch.randn(count, 3, config.size, config.size, device=self.device), []
         for _ in range(2):
@@ -54,7 +54,7 @@ class Costs:
 
     def of_epoch(self, config: TrainConfig) -> float:
         """In seconds."""
-        if (key := (config.model, config.size, config.conv_stem)) not in self._known:
+        if (key := (config.model, config.size, config.conv_stem, config.pretrained, config.mimetic)) not in self._known:
             self._known[key] = self._seconds_per_image(config)
         images = self.training_images + self.scored_images / 3 + 2 * config.probes
         return OVERHEAD * self._known[key] * images + SECONDS_PER_RECORD

@@ -39,11 +39,14 @@ def from_scratch(name, folder, home, seed):
 
 def improved(folder, home):
     def measure():
+        verdict = attnscope.diagnose(home / "vit").verdict
+        if verdict == "shortcut":  # None was planted, so a user would declare it to be the subject.
+            attnscope.declare_subject(home / "vit", *(x.name for x in attnscope.open_run(home / "vit").reliance().cues))
         started = time.monotonic()
         found = attnscope.improve(home / "vit", out=home / "improved")
         seconds = time.monotonic() - started
         score = problems.tested(found.checkpoint, folder)
-        return {"score": score, "winner": found.winner, "gain": list(found.gain), "seconds": seconds}
+        return {"score": score, "winner": found.winner, "gain": list(found.gain), "seconds": seconds, "was": verdict}
 
     return once(home / "improved.json", measure)
 
@@ -72,6 +75,7 @@ def main():
     table(["", "ViT", "improved", "recipe", "ResNet", "errors removed", "distance closed", "winners"], rows)
     truths = [(run["gain"][1], run["score"] - run["vit"], run["gain"][2]) for run in found.values()]
     print("The interval held the gain on test images:", sum(low <= gain <= high for low, gain, high in truths))
+    print("Verdicts before:", [run["was"] for run in found.values()])
     print("Seconds:", sorted(round(run["seconds"]) for run in found.values()))
 
 
