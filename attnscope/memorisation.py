@@ -77,8 +77,14 @@ class _Trials:
         )
         return [Freezing(x.mean, y.mean, difference(x, y)) for x, y in zip(ours, theirs, strict=True)]
 
+    def by_head(self, heads: Frozen, most: int) -> dict[str, list[Freezing]]:
+        """Of the first layer, and of those after it while they have at `most` so many heads together."""
+        chosen = list(heads)[: max((np.cumsum(list(map(len, heads.values()))) <= most).sum(), 1)]
+        found = iter(self.of([{name: [head]} for name in chosen for head in heads[name]]))
+        return {name: [next(found) for _ in heads[name]] for name in chosen}
 
-def _named(layers: dict[str, Freezing]) -> list[str]:
+
+def suspects(layers: dict[str, Freezing]) -> list[str]:
     """The last layer that comes close to the largest figure, and then the earlier ones that do.
 
     Freezing a layer also upsets those after it, so an early one is charged with what a later one memorised.
@@ -104,11 +110,13 @@ def measure(
         trials = _Trials(freezer, *sides)
         whole, *by_layer = trials.of([heads, *({name: heads[name]} for name in heads)])
         layers = dict(zip(heads, by_layer, strict=True))
-        named = _named(layers)
+        train_images, held_out_images = map(len, trials.as_they_are)
+        found = Memorisation(whole, layers, train_images=train_images, held_out_images=held_out_images)
+        if (
+            not engine.plan.layers
+        ):  # A frozen stage upsets all the others, so the one that memorised does not stand out.
+            return replace(found, is_of_attention=False)
+        named = suspects(layers)
         ranked = list(dict.fromkeys(named + sorted(layers, key=lambda name: -layers[name].memorisation.mean)))
-        affordable = np.cumsum([len(heads[name]) for name in ranked]) <= allowed // images - 2 - len(heads)
-        chosen = ranked[: max(affordable.sum(), 1)]
-        found = iter(trials.of([{name: [head]} for name in chosen for head in heads[name]]))
-        by_head = {name: [next(found) for _ in heads[name]] for name in chosen}
-    train_images, held_out_images = map(len, trials.as_they_are)
-    return Memorisation(whole, layers, by_head, named, train_images, held_out_images, bool(engine.plan.layers))
+        by_head = trials.by_head({name: heads[name] for name in ranked}, allowed // images - 2 - len(heads))
+        return replace(found, heads=by_head, named=named)

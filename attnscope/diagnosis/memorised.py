@@ -16,17 +16,18 @@ def by_layer(found: Memorisation | None) -> dict[str, float]:
 
 
 def _where(found: Memorisation) -> str:
-    layer, head = ("layer", "head") if found.is_of_attention else ("stage", "block")
+    if not found.is_of_attention:
+        return "Freezing one stage of a CNN upsets the others, so its figures do not tell which stage memorised."
     if not found.named:
-        return f"No {layer} alone closes the gap by more than noise."
+        return "No layer alone closes the gap by more than noise."
     name, *earlier = found.named
     heads = [x.memorisation for x in found.heads[name]]
-    most = max(range(len(heads)), key=lambda number: heads[number].mean)
+    most = max(range(len(heads)), key=lambda head: heads[head].mean)
     text = (
-        f"The difference sits in {name}: freezing that {layer} alone closes the gap by "
+        f"The difference sits in {name}: freezing that layer alone closes the gap by "
         f"{points(found.layers[name].memorisation)} points"
     )
-    text += f", and freezing its {head} {most} by {points(heads[most])}." if len(heads) > 1 else "."
+    text += f", and freezing its head {most} by {points(heads[most])}." if len(heads) > 1 else "."
     return text + (f" Freezing {some(earlier[::-1])}, which it builds on, does about as much." if earlier else "")
 
 

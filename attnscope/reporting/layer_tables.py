@@ -39,7 +39,7 @@ def of_heads(run: Run, evidence: Evidence, found: Diagnosis) -> Rows | None:
 def of_memorisation(found: Memorisation | None) -> Rows | None:
     if not found or not found.layers:
         return None
-    layer, heads = ("Frozen layer", "By head") if found.is_of_attention else ("Frozen stage", "By block")
+    layer, heads = ("Frozen layer", "By head") if found.is_of_attention else ("Frozen stage", "")
     rows = [
         [
             name,

@@ -29,6 +29,6 @@ class Memorisation:
     train_images: int = 0
     held_out_images: int = 0
     is_of_attention: bool = True
-    """False for a CNN. Its residual branches are frozen instead, its layers are stages, and its heads are blocks."""
+    """False for a CNN. Its residual branches are frozen instead, its layers are stages, and none is named."""
     omission: str = ""
     """What was not measured, and why."""

@@ -4,6 +4,7 @@ python -m benchmarks.remedies.naming DATA WORK
 """
 
 import shutil
+from collections import defaultdict
 from unittest import mock
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 import attnscope
+from attnscope import memorisation
 from attnscope.schema.findings import Diagnosis
 from attnscope.schema.reliance import Reliance
 from benchmarks.printing import share, table
@@ -25,10 +27,14 @@ SETTINGS = (
     ("cells", "test_vit", 80, (0, 2, 4)),
     ("mnist", "swin", 32, (1, 2, 3)),
     ("beans", "swin", 32, (0, 1, 3)),
+    ("mnist", "torchvision_vit", 36, (0, 1, 2)),
+    ("beans", "test_vit", 80, (0, 1)),
     ("beans", "resnet", 32, (0, 1, 2, 3)),
     ("cells", "resnet", 32, (0, 1, 2, 3)),
 )
 """The rule was set on CIFAR-10 and Fashion-MNIST, with `vit-mini`, `resnet-mini` and the pretrained ViT."""
+OPENED = 0.10
+"""A layer has memorised if its training widened the gap by this much."""
 
 
 @torch.no_grad()
@@ -54,18 +60,22 @@ def measured(case, data, work):
 
 def main():
     data, work = problems.folders(__doc__)
-    rows, hits = [], {"attention": [], "stages": []}
+    rows, hits = [], defaultdict(list)
     for problem, model, side, layers in SETTINGS:
         for layer in (None, *layers):
             gap, found, names = measured(case := Case(problem, model, side, layer), data, work)
-            figures = [100 * x.memorisation.mean for x in found.layers.values()]
-            is_named = layer is not None and [names[layer]] == found.named[:1]
-            if layer is not None:
-                hits["attention" if found.is_of_attention else "stages"].append(is_named)
-            rows.append([case.name, f"{100 * gap:.0f}", found.named, is_named, np.round(figures).astype(int).tolist()])
-            print(*rows[-1], found.whole.memorisation.mean, flush=True)
-    table(["case", "gap", "named", "right", "points by layer"], rows)
-    table(["frozen", "named"], [[kind, share(x)] for kind, x in hits.items()])
+            named = memorisation.suspects(found.layers)[:1]
+            if layer is None:
+                before, kind = gap, "no layer memorised; none is named"
+            else:
+                kind = (
+                    "memorised; it is named" if round(gap - before, 2) >= OPENED else "failed to memorise; it is named"
+                )
+            hits[found.is_of_attention, kind].append(named == ([] if layer is None else [names[layer]]))
+            figures = " ".join(f"{100 * x.memorisation.mean:z.0f}" for x in found.layers.values())
+            rows.append([case.name, f"{100 * gap:z.0f}", f"{100 * found.whole.memorisation.mean:z.0f}", figures, named])
+    table(["case", "gap", "all frozen", "by layer", "named"], rows)
+    table(["attention", "cases", "right"], [[*kind, share(x)] for kind, x in hits.items()])
 
 
 if __name__ == "__main__":
