@@ -1,13 +1,15 @@
 """attnscope capture"""
 
 import os
+import pkgutil
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from attnscope.cli import options
-from attnscope.errors import InputError, RunError
+from attnscope.errors import InputError, RunError, first_line
 
 
 def _numbers(text: str | None, flag: str, kind: type) -> tuple[Any, ...] | None:
@@ -17,6 +19,19 @@ def _numbers(text: str | None, flag: str, kind: type) -> tuple[Any, ...] | None:
         raise InputError(f"{flag} takes numbers with commas between them, not '{text}'.") from error
 
 
+def _output(text: str | None) -> Any:
+    """The key, or the function that it names."""
+    if text is None or ":" not in text:
+        return text
+    sys.path.append(str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(text)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"--output {text} names no function: {first_line(error)}.") from error
+    finally:
+        sys.path.remove(str(Path.cwd()))
+
+
 def capture(
     model: Annotated[
         str, Argument(help="A checkpoint, a folder of checkpoints, a model folder, or a timm or hub name.")
@@ -24,8 +39,14 @@ def capture(
     images: Annotated[Path, Argument(help="A file, a folder, class folders, train/ and val/, or a CSV list.")],
     out: Annotated[Path | None, Option(help="The run folder. By default a new one under runs/.")] = None,
     arch: Annotated[str | None, Option(help="A timm name, torchvision/NAME or package.module:factory.")] = None,
-    method: Annotated[list[str] | None, Option(help="One more map: gradcam, chefer, legrad, hirescam...")] = None,
+    method: Annotated[
+        list[str] | None, Option(help="gradcam, chefer, hirescam... or rollout for attention alone.")
+    ] = None,
     target: Annotated[str | None, Option(help="The class to explain, or 'label'. By default the predicted.")] = None,
+    output: Annotated[
+        str | None, Option(help="The scores: a key or index into the model's output, or package.module:function.")
+    ] = None,
+    layer: Annotated[str | None, Option(help="The module for Grad-CAM. By default each branch's last grid.")] = None,
     masks: options.Masks = None,
     full_attention: Annotated[bool, Option("--full-attention", help="Keep every attention matrix.")] = False,
     faithfulness: Annotated[bool, Option("--faithfulness", help="Rank the maps by deletion and insertion.")] = False,
@@ -89,6 +110,8 @@ def capture(
         arch=arch,
         methods=method,
         target=target,
+        output=_output(output),
+        layer=layer,
         full_attention=full_attention,
         stability=True,
         faithfulness=faithfulness,

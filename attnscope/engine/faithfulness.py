@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from attnscope.engine.inputs.several import Beside
 from attnscope.engine.runner import Engine
 from attnscope.schema.image_table import Arrays
 
@@ -15,13 +16,15 @@ PASSES = 2 * (STEPS - 1)
 """For each image and map."""
 
 
-def faithfulness(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor, tick: Callable[[int], None]) -> Arrays:
+def faithfulness(
+    engine: Engine, images: Tensor, maps: Arrays, targets: Tensor, tick: Callable[[int], None], beside: Beside = ()
+) -> Arrays:
     """[image] by metric name, for each map and for a random order on the first map's grid."""
     generator = torch.Generator().manual_seed(0)
     blank = images.mean((2, 3), keepdim=True).expand_as(images)
 
     def probability(batch: Tensor) -> np.ndarray:
-        return engine.task.strength(engine.logits(batch))[np.arange(len(batch)), targets.numpy()]
+        return engine.task.strength(engine.logits(batch, beside))[np.arange(len(batch)), targets.numpy()]
 
     whole, nothing, found = probability(images), probability(blank), {}
     for method, heat in (maps | {"random": np.ones_like(next(iter(maps.values())))}).items():

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import partial
-from itertools import count
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from attnscope.engine.inputs.several import Beside
 from attnscope.engine.reduction import Reduction, Weights, summarise
-from attnscope.engine.tracing import model_output
-from attnscope.engine.tracing.plan import Plan, TargetLayer
+from attnscope.engine.tracing.places import Place
+from attnscope.engine.tracing.plan import Plan
 from attnscope.engine.tracing.tap import Fused, Tap, Written
 from attnscope.errors import ModelError
 from attnscope.tasks import Task
@@ -19,18 +18,6 @@ from attnscope.tasks import Task
 # Matrices are worked in pieces of this many values: what a processor's cache holds, or plenty for a GPU.
 CPU_PIECE, GPU_PIECE = 1 << 19, 1 << 27
 NEEDS_GRAPH = {"attention_gradient", "features", "blocks"}
-
-
-def replace_output(module: nn.Module, call: int, change: Callable[[Tensor], Tensor]) -> Any:
-    """A hook, to be used as a context, that passes a module's first output through `change`."""
-    calls = count()
-
-    def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
-        if next(calls) != call:
-            return None
-        return change(output) if isinstance(output, Tensor) else type(output)([change(output[0]), *output[1:]])
-
-    return module.register_forward_hook(hook)
 
 
 def _softmax_or_zeros(scores: Tensor) -> Tensor:
@@ -41,7 +28,7 @@ def _softmax_or_zeros(scores: Tensor) -> Tensor:
 
 def block_names(plan: Plan) -> list[str]:
     """For each attention layer, the largest module that holds no other."""
-    paths = [site.module.split(".") for site in plan.sites]
+    paths = [site.module.split(".") for site in plan.image_sites]
 
     def block(path: list[str]) -> str:
         alone = (n for n in range(1, len(path) + 1) if sum(other[:n] == path[:n] for other in paths) == 1)
@@ -63,34 +50,49 @@ class Pass:
         self.head_means: list[Tensor] = []
         self.attention: list[tuple[Tensor, Callable[[Tensor], Tensor]]] = []
         """Each layer's matrix in the graph, and what brings it to [..., query, key]."""
+        self.features: dict[Place, Tensor] = {}
+        self.pixel_scores: Tensor | None = None
+        """[image, class, y, x], of a segmentation model."""
         self.block_outputs: list[Tensor] = []
         self.block_means: list[Tensor] = []
         self._sites = iter(zip(plan.sites, weights, strict=True))
 
-    def class_scores(self, images: Tensor) -> Tensor:
+    def class_scores(self, images: Tensor, beside: Beside = ()) -> Tensor:
         """Run the model, and return what maps explain as [1 + blocks, image, class]."""
-        self.images = images
+        self.images, self.beside = images, beside
         with Tap(self, torch.is_grad_enabled()) as tap:
-            output = model_output.call(self.model, images)
+            output = self.plan.call(self.model, self.plan.apart(images), beside)
         if next(self._sites, None):
             raise ModelError("The model runs different layers on different images, which cannot be captured.")
-        if self.plan.logits is None:
+        if (head := self.plan.logits) is None:
             return torch.zeros(0)
-        logits = model_output.tensors(output)[self.plan.logits]
-        logits = tap.unsquashed(logits) if self.task.takes_logits else logits
-        logits = logits.reshape(-1, len(images), self.plan.outputs).float()
+        scores = head.scores(output, tap.unsquashed if self.task.takes_logits else None)
+        if len(scores) != len(images) * (1 + len(self.block_means)):
+            raise ModelError(f"The output has {len(scores)} rows of scores for {len(images)} images.")
+        if head.is_dense:
+            return self._summed_by_class(scores)[None]
+        logits = scores.unflatten(0, (-1, len(images)))
         self.logits = logits[0].detach()
         return self.task.class_scores(logits, torch)
 
-    def run(self, images: Tensor, targets: Tensor | None = None) -> "Pass":
+    def _summed_by_class(self, scores: Tensor) -> Tensor:
+        """Each class's score over the pixels that it wins (Vinogradova et al., 2020). `logits` is their share."""
+        self.pixel_scores = scores
+        best, winners = scores.flatten(2).max(1)
+        zeros = scores.new_zeros(scores.shape[:2])
+        self.logits = zeros.scatter_add(1, winners, best.detach().isfinite().to(zeros.dtype)) / winners.shape[1]
+        return zeros.scatter_add(1, winners, best)
+
+    def run(self, images: Tensor, targets: Tensor | None = None, beside: Beside = ()) -> "Pass":
         with ExitStack() as undo, torch.set_grad_enabled(bool(NEEDS_GRAPH & set(self.needs))):
-            if "features" in self.needs:
-                undo.enter_context(self.at_target_layer(self._keep_features))
+            for place in {layer.place for layer in self.plan.branches} if "features" in self.needs else ():
+                undo.enter_context(place.changing(self.model, partial(self._keep_features, place)))
             for name in block_names(self.plan) if "blocks" in self.needs else ():
-                undo.enter_context(replace_output(self.model.get_submodule(name), 0, self._keep_block))
-            by_class = self.class_scores(images)
+                undo.enter_context(Place(name).changing(self.model, self._keep_block))
+            by_class = self.class_scores(images, beside)
             if self.plan.logits is not None:
-                self.targets = self.task.default_class(by_class[0]) if targets is None else targets
+                predicted = self.task.class_scores(self.logits, torch)
+                self.targets = self.task.default_class(predicted) if targets is None else targets
                 scores = by_class.gather(2, self.targets.expand(len(by_class), -1)[..., None])
                 self.score, self.block_score = scores[0].sum(), scores[1:].sum()
         with torch.autocast(images.device.type, enabled=False):
@@ -98,23 +100,15 @@ class Pass:
                 self.arrays.update(summarise(layers).items())
         return self
 
-    @property
-    def target_layer(self) -> TargetLayer:
-        assert self.plan.target_layer is not None
-        return self.plan.target_layer
-
-    def at_target_layer(self, change: Callable[[Tensor], Tensor]) -> Any:
-        return replace_output(self.model.get_submodule(self.target_layer.module), self.target_layer.call, change)
-
-    def _keep_features(self, features: Tensor) -> Tensor:
+    def _keep_features(self, place: Place, features: Tensor) -> Tensor:
         # Weights are frozen, so the graph starts here. The copy is for in-place operations further on.
-        self.features = features if features.requires_grad else features.detach().requires_grad_()
-        return self.features.clone()
+        self.features[place] = features if features.requires_grad else features.detach().requires_grad_()
+        return self.features[place].clone()
 
     def _keep_block(self, tokens: Tensor) -> Tensor:
         """After the last block, send each block's mean token through the model's own head as extra images."""
         self.block_outputs.append(tokens)
-        if len(self.block_outputs) < len(self.plan.sites):
+        if len(self.block_outputs) < len(self.layers):
             return tokens.clone()
         self.block_means = [output.detach().mean(1).requires_grad_() for output in self.block_outputs]
         return torch.cat([tokens, *(mean[:, None].expand_as(tokens) for mean in self.block_means)])

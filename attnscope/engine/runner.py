@@ -13,12 +13,15 @@ from attnscope.engine.backends import BACKENDS
 from attnscope.engine.devices import transfer
 from attnscope.engine.forward import Pass
 from attnscope.engine.guard import placement
+from attnscope.engine.inputs.several import Beside, stacked
+from attnscope.engine.inputs.source import LoadedImage
 from attnscope.engine.reduction import weights_for
-from attnscope.engine.tracing.plan import plan_for
+from attnscope.engine.tracing.trace import Focus, plan_for
 from attnscope.errors import InputError, ModelError, first_line
-from attnscope.schema.capture import HEAD_METRICS
+from attnscope.schema.capture import CLASS_MAPS, HEAD_METRICS
 from attnscope.schema.image_table import Arrays
 from attnscope.tasks import Task, task_for
+from attnscope.tasks.segmentation import Segmentation
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 TENSOR_FLOAT_SLACK = 50
@@ -50,16 +53,24 @@ class Engine:
         full_attention: bool = False,
         precision: str = "float32",
         batch_size: int | None = None,
+        focus: Focus | None = None,
+        example: LoadedImage | None = None,
+        label_classes: int = 0,
     ) -> None:
         if precision not in PRECISIONS:
             raise InputError(f"There is no precision '{precision}'. Choose from {', '.join(PRECISIONS)}.")
-        self.model, self.shape, self.plan = model, shape, plan_for(model, shape)
+        self.model, self.shape, self.focus = model, shape, focus or Focus()
+        self.plan = plan_for(model, shape, self.focus, example, label_classes)
+        self._example_beside = example.beside if example else ()
         self.device, self.dtype = placement(model)
         self.methods, notes = methods.choose(self.plan, asked)
+        if self.focus.layer is not None and not any(methods.METHODS[name].reads_layer for name in self.methods):
+            self.methods.append("gradcam")
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
         self.batch_size = batch_size or _batch_size(self.device, bool(self.plan.sites), precision != "float32", shape)
-        self.task: Task = task_for(self.plan.outputs)(self.plan.outputs)
+        is_dense = self.plan.logits and self.plan.logits.is_dense
+        self.task: Task = (Segmentation if is_dense else task_for(self.plan.outputs))(self.plan.outputs)
         """What the model's outputs alone suggest, until the caller knows the targets."""
         self.fast_path_dropped = ""
         """Why a backend was tried and not kept."""
@@ -75,23 +86,28 @@ class Engine:
     def is_fast(self) -> bool:
         return self._backend is not None
 
+    @property
+    def takes_images_alone(self) -> bool:
+        """Otherwise `logits` and `start` also need each item's other inputs, as `beside`."""
+        return not self._example_beside
+
     def failure_of(self, name: str) -> str:
         """Why a method that suits the model's layers fails when it is run, or nothing."""
         try:
-            self._once(torch.zeros(1, *self.shape), None, [name], False)
+            self._try(torch.zeros(1, *self.shape), None, [name])
         except (ModelError, RuntimeError) as error:
             return first_line(error)
         return ""
 
-    def add_class_map(self) -> None:
-        """Also make the best class map. Nobody asked for it, so where the model cannot give it there is a note."""
-        name = methods.class_map(self.plan)
-        if name is None or name in self.methods:
-            return
-        if failure := self.failure_of(name):
-            self.notes.append(f"No {name} to score against the regions: {failure}")
-        else:
-            self.methods.append(name)
+    def add_class_map(self, preferred: Sequence[str] = CLASS_MAPS) -> None:
+        """Also make the first of these that the model can give. Nobody asked for it, so a failure is only noted."""
+        for name in (name for name in preferred if not methods.METHODS[name].obstacle(self.plan)):
+            if name in self.methods:
+                return
+            if not (failure := self.failure_of(name)):
+                self.methods.append(name)
+                return
+            self.notes.append(f"No {name}: {failure}")
 
     def bytes_per_image(self) -> int:
         per_head = [
@@ -120,36 +136,54 @@ class Engine:
         is_coarse = self.device.type == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
         tolerance = 1e-4 * (TENSOR_FLOAT_SLACK if is_coarse else 1)
         precision, self.precision = self.precision, "float32"
-        plain = self._once(sample, None, own, False)
+        plain = self._try(sample, None, own)
         self._backend = backend
-        quick = self._once(sample, plain.get("targets"), own, False)
+        quick = self._try(sample, plain.get("targets"), own)
         if precision != self.precision:  # Too coarse to compare, but its kernels must exist.
             self.precision = precision
-            self._once(sample, None, own, False)
+            self._try(sample, None, own)
         for name, expected in plain.items():
             allowed = tolerance * (1 if name == "logits" else 10) * expected.abs().max()
             if not (quick[name] - expected).abs().max() <= allowed:
                 return f"its {name} differed from the model's own"
         return ""
 
-    def _once(self, images: Tensor, targets: Tensor | None, names: Sequence[str], layers: bool) -> dict[Any, Tensor]:
+    def _try(self, images: Tensor, targets: Tensor | None, names: Sequence[str]) -> dict[Any, Tensor]:
+        return self._once(images, stacked([self._example_beside] * len(images)), targets, names, False)
+
+    def _on_their_images(self, arrays: dict[Any, Tensor]) -> dict[Any, Tensor]:
+        """Each attention layer's maps over the image that it works on, where several lie side by side."""
+        flat: dict[str, Tensor] = {}
+        for names, x in arrays.items():
+            flat.update(zip(names, x, strict=True) if isinstance(names, tuple) else {names: x})
+        for site in self.plan.sites:
+            if (name := f"layers/{site.name}/maps") in flat and site.image is not None:
+                width, after = flat[name].shape[-1], self.plan.image_count - 1 - site.image
+                flat[name] = nn.functional.pad(flat[name], (site.image * width, after * width))
+        return flat
+
+    def _once(
+        self, images: Tensor, beside: Beside, targets: Tensor | None, names: Sequence[str], layers: bool
+    ) -> dict[Any, Tensor]:
         needs = {need for name in names for need in methods.METHODS[name].needs}
         if layers:
             needs |= {"metrics", "full"} if self.full_attention else {"metrics"}
         # A copy, because some models write to their input, and tensors from inference_mode cannot join a graph.
         images = transfer.upload(images, self.device).to(self.dtype, copy=True)
+        beside = tuple(x.to(self.device, self.dtype if x.is_floating_point() else None, copy=True) for x in beside)
         targets = None if targets is None else transfer.upload(targets, self.device)
         low = PRECISIONS[self.precision]
         with self._backend or nullcontext(), torch.autocast(self.device.type, low, enabled=low is not None):
-            done = Pass(self.model, self.plan, self.task, self._weights, needs).run(images, targets)
-        found = done.arrays | {f"maps/{name}": methods.METHODS[name].compute(done).detach() for name in names}
+            done = Pass(self.model, self.plan, self.task, self._weights, needs).run(images, targets, beside)
+        found = self._on_their_images(done.arrays) if self.plan.image_count > 1 else done.arrays
+        found |= {f"maps/{name}": methods.METHODS[name].compute(done).detach() for name in names}
         if self.plan.logits is not None:
             found |= {"logits": done.logits, "targets": done.targets}
         return found
 
-    def logits(self, images: Tensor) -> np.ndarray:
+    def logits(self, images: Tensor, beside: Beside = ()) -> np.ndarray:
         """[image, output], from a pass that keeps nothing else."""
-        return self.start(images, names=(), layers=False)()["logits"]
+        return self.start(images, names=(), layers=False, beside=beside)()["logits"]
 
     def start(
         self,
@@ -158,6 +192,7 @@ class Engine:
         names: Sequence[str] | None = None,
         layers: bool = True,
         tick: Callable[[int], None] = lambda images: None,
+        beside: Beside = (),
     ) -> Waiting:
         """Queue the work for `images`. What is returned waits for it, so a GPU need not idle meanwhile."""
         waiting: list[Waiting] = []
@@ -166,7 +201,8 @@ class Engine:
             batch = slice(position, min(position + self.batch_size, len(images)))
             try:
                 chosen = None if targets is None else targets[batch]
-                found = self._once(images[batch], chosen, self.methods if names is None else names, layers)
+                others = tuple(x[batch] for x in beside)
+                found = self._once(images[batch], others, chosen, self.methods if names is None else names, layers)
             except RuntimeError as error:
                 if not transfer.is_out_of_memory(error):
                     raise

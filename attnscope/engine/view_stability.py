@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from attnscope.engine.inputs.several import Beside
 from attnscope.engine.runner import Engine
 from attnscope.intervals import finite_mean
 from attnscope.metrics.stability import across_views
@@ -15,7 +16,7 @@ BRIGHTER, NOISE = 0.25, 0.1
 VIEWS = 4
 
 
-def view_stability(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor | None) -> Arrays:
+def view_stability(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor | None, beside: Beside = ()) -> Arrays:
     """[image] by metric name: the mean over a flip, a shift by one cell, brightening and noise."""
     # One cell of the coarsest map, which is a whole number of cells of the others wherever their grids nest.
     cells = min(heat.shape[2] for heat in maps.values())
@@ -34,7 +35,8 @@ def view_stability(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor
     for group in (names[start : start + together] for start in range(0, len(names), together)):
         batch = torch.cat([views[view]() for view in group])
         classes = None if targets is None else targets.repeat(len(group))
-        for method, found in under(engine.start(batch, classes, layers=False)(), "maps").items():
+        others = tuple(torch.cat([x] * len(group)) for x in beside)
+        for method, found in under(engine.start(batch, classes, layers=False, beside=others)(), "maps").items():
             for view, seen in zip(group, np.split(found, len(group)), strict=True):
                 heat, shift = maps[method], max(round(seen.shape[2] / cells), 1)
                 if view == "shift":

@@ -9,7 +9,7 @@ from PIL import Image
 
 from attnscope.data import matching, pictures
 from attnscope.metrics.regions import RegionScores
-from attnscope.schema.capture import CLASS_MAPS, Capture
+from attnscope.schema.capture import Capture
 from attnscope.schema.manifest import Region
 
 FEWEST_SHARED = 5
@@ -65,7 +65,7 @@ def _have_same_regions(first: ScoredRun, second: ScoredRun, pairs: np.ndarray) -
 def _shared(first: ScoredRun, second: ScoredRun) -> dict[int, int] | str:
     """By row of `first`, the row in `second` of each image that both scored. Or why the scores do not compare."""
     for run in (first, second):
-        if run.scores.method not in CLASS_MAPS:
+        if run.scores.method == "rollout":
             return f"{run.name} has no class map, only {run.scores.method}"
     if not _explained(first.capture) & _explained(second.capture):
         return "their maps explain different classes (see --target)"

@@ -132,6 +132,11 @@ class RunInfo:
     parameters: int = 0
     layers: dict[str, LayerInfo] = field(default_factory=dict)
     gradcam_layer: str | None = None
+    """Of several branches, each one's, with " + " between them."""
+    output: str | None = None
+    """The key, or the name of the function, that the user chose the scores by."""
+    image_inputs: list[str] = field(default_factory=list)
+    """Where the model takes several inputs, the names of the images that lie side by side in pictures and maps."""
     images_mix: bool = False
     notes: list[str] = field(default_factory=list)
     """What could not be given, and why."""

@@ -6,9 +6,10 @@ from attnscope.errors import InputError
 from attnscope.tasks.classification import Binary, MultiClass
 from attnscope.tasks.multilabel import MultiLabel
 from attnscope.tasks.regression import Regression
+from attnscope.tasks.segmentation import Segmentation
 from attnscope.tasks.task import Target, Task
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (MultiLabel, Regression, Binary, MultiClass)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (MultiLabel, Regression, Binary, MultiClass, Segmentation)}
 """The first that fits is taken."""
 
 

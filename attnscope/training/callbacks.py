@@ -8,6 +8,7 @@ from typing import Any
 
 from attnscope import random_state
 from attnscope.diagnosis.doubts import is_accuracy
+from attnscope.engine.tracing.model_output import Output
 from attnscope.errors import RunError, first_line
 from attnscope.progress import console
 from attnscope.schema.preprocess import Preprocess
@@ -33,6 +34,8 @@ class RecorderOptions:
     val: Any
     probes: int
     methods: Sequence[str] | None
+    output: Output
+    layer: str | None
     preprocess: Preprocess | None
     masks: str | os.PathLike[str] | None
     task: str | None
@@ -49,6 +52,8 @@ class RecorderOptions:
             offered.val() if self.val is None else self.val,
             probes=self.probes,
             methods=self.methods,
+            output=self.output,
+            layer=self.layer,
             preprocess=self.preprocess,
             masks=self.masks,
             task=self.task,

@@ -15,6 +15,7 @@ from attnscope import random_state
 from attnscope.engine import guard
 from attnscope.engine.inputs.loaders import loaders_in
 from attnscope.engine.inputs.opening import WithBatchHook
+from attnscope.engine.tracing.model_output import Output
 from attnscope.errors import InputError
 from attnscope.schema.preprocess import Preprocess
 from attnscope.schema.train_config import PROBES
@@ -109,6 +110,8 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
         val: The held-out images, in place of the trainer's.
         probes: How many images of each split get maps.
         methods: More maps than the model's default one.
+        output: A key or index into what the model returns, or a function from that to the scores.
+        layer: The name of the module for Grad-CAM.
         preprocess: How images that are given as folders are read.
         masks: Masks, or Pascal VOC, COCO or YOLO annotations, for images that are given as folders.
         task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
@@ -129,6 +132,8 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
         val: Any = None,
         probes: int = PROBES,
         methods: Sequence[str] | None = None,
+        output: Output = None,
+        layer: str | None = None,
         preprocess: Preprocess | None = None,
         masks: str | os.PathLike[str] | None = None,
         task: str | None = None,
@@ -139,7 +144,7 @@ class RecorderCallback(*_BASES):  # type: ignore[misc]
         quiet: bool = False,
     ) -> None:
         self._options = RecorderOptions(
-            out, train, val, probes, methods, preprocess, masks, task, classes, log, planned, quiet
+            out, train, val, probes, methods, output, layer, preprocess, masks, task, classes, log, planned, quiet
         )
         self.recorder: Recorder | None = None
         self.module, self.stop, self.check_logged = module, stop, check_logged

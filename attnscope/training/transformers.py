@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from attnscope import random_state
 from attnscope.engine.devices import ranks
+from attnscope.engine.tracing.model_output import Output
 from attnscope.models.loaded import Request
 from attnscope.models.processors import with_processor
 from attnscope.models.published import describe
@@ -47,6 +48,8 @@ class RecorderCallback(TrainerCallback):
         val: The held-out images, in place of the trainer's.
         probes: How many images of each split get maps.
         methods: More maps than the model's default one.
+        output: A key or index into what the model returns, or a function from that to the scores.
+        layer: The name of the module for Grad-CAM.
         preprocess: How images that are given as folders are read.
         masks: Masks, or Pascal VOC, COCO or YOLO annotations, for images that are given as folders.
         task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
@@ -67,6 +70,8 @@ class RecorderCallback(TrainerCallback):
         val: Any = None,
         probes: int = PROBES,
         methods: Sequence[str] | None = None,
+        output: Output = None,
+        layer: str | None = None,
         preprocess: Preprocess | None = None,
         masks: str | os.PathLike[str] | None = None,
         task: str | None = None,
@@ -77,7 +82,7 @@ class RecorderCallback(TrainerCallback):
         quiet: bool = False,
     ) -> None:
         self._options = RecorderOptions(
-            out, train, val, probes, methods, preprocess, masks, task, classes, log, planned, quiet
+            out, train, val, probes, methods, output, layer, preprocess, masks, task, classes, log, planned, quiet
         )
         self.recorder: Recorder | None = None
         self.trainer, self.stop, self.check_logged = trainer, stop, check_logged

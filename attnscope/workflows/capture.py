@@ -18,10 +18,12 @@ from attnscope.engine import guard
 from attnscope.engine.devices import ranks as processes
 from attnscope.engine.inputs import generators
 from attnscope.engine.inputs.source import Source
+from attnscope.engine.tracing.model_output import Output
+from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, ModelError, RunError
 from attnscope.models import checkpoint_folders
 from attnscope.models.loaded import Request, Stated
-from attnscope.schema.capture import Capture
+from attnscope.schema.capture import CLASS_MAPS, Capture
 from attnscope.schema.preprocess import Preprocess
 from attnscope.schema.run_info import RunIdentity, RunInfo
 from attnscope.store import writer
@@ -39,8 +41,9 @@ from attnscope.workflows.step import Destination, record_step
 def _job(prepared: Prepared, options: JobOptions, views: int) -> Iterator[tuple[Job, RunInfo]]:
     model, source = prepared.loaded.model, prepared.source
     with guard.borrowed(model):
-        first = source.first().values.to(guard.placement(model)[0])
-        engine = options.engine(model, tuple(first.shape), prepared.info.has_regions)
+        example = source.first()
+        first = example.values.to(guard.placement(model)[0])
+        engine = options.engine(model, example, source.manifest, prepared.info.has_regions)
         if engine.plan.images_mix:
             raise ModelError(f"{IMAGES_MIX} {AGAINST_MIXING}")
         evidence = source.by_split().get("train", source)
@@ -64,6 +67,8 @@ def capture(
     methods: Sequence[str] | None = None,
     target: ClassChoice = None,
     *,
+    output: Output = None,
+    layer: str | None = None,
     masks: str | os.PathLike[str] | None = None,
     stability: bool = False,
     faithfulness: bool = False,
@@ -95,11 +100,14 @@ def capture(
     Args:
         model: A module, a checkpoint, a model folder, a timm or hub name, or what `load_model` returned.
         images: A normalised [image, channel, y, x] tensor, PIL images, paths, a Dataset, a loader or a `Manifest`; or
-            the path of a file, a folder or a CSV list.
+            the path of a file, a folder or a CSV list. For a model with several inputs, tuples or dicts of tensors.
         full_attention: Keep every attention matrix.
         methods: More maps than the model's default one, such as "gradcam" or "chefer".
         target: The class that maps explain: a number or name, one number for each image, or "label". By default the
             predicted class.
+        output: Which scores are explained: a key or index into what `forward` returns, or a function from that to
+            [image], [image, class] or [image, class, y, x] scores. By default the model's one head.
+        layer: The name of the module whose output Grad-CAM and its kin use. By default each branch's last feature grid.
         masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         stability: Measure stability across views, which takes extra passes.
         faithfulness: Score the maps by deletion and insertion, which takes many extra passes.
@@ -126,13 +134,11 @@ def capture(
     """
     stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
-    options, views = (
-        JobOptions(methods, full_attention, target, faithfulness, precision, batch_size),
-        SUBSAMPLE if stability else 0,
-    )
+    focus, views = Focus(output, layer), SUBSAMPLE if stability else 0
+    options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus, class_maps=())
     with ExitStack() as undo:
         undo.enter_context(_own_state(images))
-        prepared = prepare(model, images, masks, request, hints, device, progress)
+        prepared = prepare(model, images, masks, request, hints, focus, device, progress)
         source, (job, info) = prepared.source, undo.enter_context(_job(prepared, options, views))
         job.tick = undo.enter_context(
             bars.counting("Capturing", len(source) + job.extra_passes(len(source), views), progress)
@@ -142,7 +148,7 @@ def capture(
         return Capture(arrays, "all", job.described(info), info.skipped | skipped)
 
 
-def _identity(job: Job, source: Source, info: RunInfo) -> RunIdentity:
+def _identity(job: Job, source: Source, info: RunInfo, options: JobOptions) -> RunIdentity:
     """Images that are not files cannot be told again without reading them all, so such a capture never resumes."""
     engine = job.engine
     settings = {
@@ -154,7 +160,7 @@ def _identity(job: Job, source: Source, info: RunInfo) -> RunIdentity:
         "class_order": dict(engine.task.class_order),
         "architecture": info.model,
         "masks": ids.of_regions(source.manifest),
-    }
+    } | options.focus_settings()
     images = source.manifest.digest() if source.is_files else uuid.uuid4().hex
     return RunIdentity(identity.of_weights(engine.model), images, settings)
 
@@ -170,7 +176,9 @@ def _write(
         part.first()
     with ExitStack() as undo:
         job, info = undo.enter_context(_job(prepared, options, views))
-        info = replace(info, identity=_identity(job, source, info), splits={k: len(x) for k, x in splits.items()})
+        info = replace(
+            info, identity=_identity(job, source, info, options), splits={k: len(x) for k, x in splits.items()}
+        )
         run = None
         if rank == 0:
             name = "-".join(filter(None, (info.model, info.data)))
@@ -198,6 +206,8 @@ def capture_run(
     full_attention: bool = False,
     methods: Sequence[str] | None = None,
     target: ClassChoice = None,
+    output: Output = None,
+    layer: str | None = None,
     masks: str | os.PathLike[str] | None = None,
     stability: bool = False,
     faithfulness: bool = False,
@@ -230,8 +240,10 @@ def capture_run(
         images: As for `capture`. With training and held-out images, the run gets a verdict.
         out: The run folder. By default a new one under runs/.
         full_attention: Keep every attention matrix.
-        methods: More maps than the model's default one.
+        methods: More maps than the model's default one. By default its best class map; ["rollout"] is attention alone.
         target: The class that maps explain. By default the predicted class.
+        output: A key, index or function that gives the scores. By default the model's one head.
+        layer: The name of the module for Grad-CAM.
         masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         stability: Measure stability across views.
         faithfulness: Score the maps by deletion and insertion.
@@ -259,10 +271,8 @@ def capture_run(
     """
     stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
-    options, views = (
-        JobOptions(methods, full_attention, target, faithfulness, precision, batch_size),
-        SUBSAMPLE if stability else 0,
-    )
+    focus, views = Focus(output, layer), SUBSAMPLE if stability else 0
+    options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus, CLASS_MAPS)
     place = None if out is None else Path(out).expanduser()
     found = None
     if isinstance(model, str | os.PathLike) and checkpoint_folders.holds_checkpoints(
@@ -281,7 +291,7 @@ def capture_run(
             undo.callback(processes.leave)
         undo.enter_context(_own_state(images))
         progress = progress and not (ranks and processes.place()[0])
-        prepared = prepare(model, images, masks, request, hints, device, progress)
+        prepared = prepare(model, images, masks, request, hints, focus, device, progress)
         if found and is_replay:
             from attnscope.workflows.replay import replay  # timm and torchvision take seconds to import
 

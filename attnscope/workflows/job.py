@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from uuid import uuid4
 
 import numpy as np
 import torch
@@ -12,18 +13,25 @@ from attnscope.engine import faithfulness, view_stability
 from attnscope.engine import methods as map_methods
 from attnscope.engine.devices import transfer
 from attnscope.engine.inputs import feed
+from attnscope.engine.inputs.several import Beside, stacked
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.runner import Engine, Waiting
+from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, ModelError, some
 from attnscope.metrics import table
+from attnscope.schema.capture import CLASS_MAPS
 from attnscope.schema.image_table import Arrays, under
+from attnscope.schema.manifest import Manifest
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.run_info import LayerInfo, RunInfo
 from attnscope.store.codec import text_array
 from attnscope.version import VERSION
+from attnscope.workflows.labelling import class_count
 
 SUBSAMPLE = 64
 """How many images of a split get the extra passes for view stability and faithfulness."""
+CHEAP_CLASS_MAPS = ("gradcam",)
+"""For every step of a training. Its gradient goes back through one block, where chefer's goes through all."""
 Shard = tuple[Arrays, dict[str, str]]
 """The arrays of some images, and the files among them that were skipped."""
 ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
@@ -40,17 +48,29 @@ class JobOptions:
     faithfulness: bool = False
     precision: str = "float32"
     batch_size: int | None = None
+    focus: Focus = field(default_factory=Focus)
+    class_maps: Sequence[str] = CHEAP_CLASS_MAPS
+    """Where no `methods` are named, the first of these that the model can give is made too."""
 
     def __post_init__(self) -> None:
         map_methods.normalised(self.methods)
         if self.batch_size is not None and self.batch_size < 1:
             raise InputError("The batch size must be at least 1.")
 
-    def engine(self, model: nn.Module, shape: tuple[int, ...], has_regions: bool = False) -> Engine:
-        engine = Engine(model, shape, self.methods, self.full_attention, self.precision, self.batch_size)
-        if has_regions:
-            engine.add_class_map()
+    def engine(self, model: nn.Module, example: LoadedImage, targets: Manifest, has_regions: bool = False) -> Engine:
+        """For items like `example`, with the targets of that manifest."""
+        settings = (self.methods, self.full_attention, self.precision, self.batch_size)
+        engine = Engine(model, tuple(example.values.shape), *settings, self.focus, example, class_count(targets))
+        if has_regions or not (self.methods or self.focus.layer):
+            engine.add_class_map(CLASS_MAPS if has_regions else self.class_maps)
+        if engine.plan.image_count > 1:
+            engine.notes.append("View stability is not measured, since the model takes several images.")
         return engine
+
+    def focus_settings(self) -> dict[str, str]:
+        """For a run's identity. Nothing tells whether two functions are the same, so with one a run never resumes."""
+        output = uuid4().hex if callable(self.focus.output) else self.focus.output_name
+        return {name: value for name, value in (("output", output), ("layer", self.focus.layer)) if value}
 
     def job(self, engine: Engine) -> "Job":
         """Once the engine knows its task."""
@@ -68,7 +88,7 @@ class Job:
     def __post_init__(self) -> None:
         task = self.engine.task
         if self.engine.plan.logits is None and (self.target is not None or self.faithfulness):
-            raise ModelError("A target or a faithfulness score needs a model with a classification head.")
+            raise ModelError(f"A target or a faithfulness score needs scores, and {self.engine.plan.why_no_head()}.")
         if isinstance(self.target, str) and (self.target != "label" or "label" in task.classes):
             names = {name.casefold(): n for n, name in enumerate(task.classes)}
             names |= {name.casefold(): n for name, n in task.class_order.items()}
@@ -98,7 +118,9 @@ class Job:
             classes=list(engine.task.classes),
             class_order=dict(engine.task.class_order),
             layers=layers,
-            gradcam_layer=plan.target_layer.module if plan.target_layer else None,
+            gradcam_layer=" + ".join(dict.fromkeys(str(layer.place) for layer in plan.branches)) or None,
+            output=engine.focus.output_name,
+            image_inputs=list(plan.form.images) if plan.form else [],
             images_mix=plan.images_mix,
             notes=[*info.notes, *engine.notes],
             parameters=sum(parameter.numel() for parameter in engine.model.parameters()),
@@ -134,9 +156,10 @@ class Job:
         engine = self.engine
 
         def start(chunk: feed.Chunk) -> Waiting:
+            beside = stacked([item.beside for item in chunk.items.values()])
             if with_maps:
-                return engine.start(chunk.images, self._explained(source, chunk.items), tick=self.tick)
-            return engine.start(chunk.images, names=(), layers=False, tick=self.tick)
+                return engine.start(chunk.images, self._explained(source, chunk.items), tick=self.tick, beside=beside)
+            return engine.start(chunk.images, names=(), layers=False, tick=self.tick, beside=beside)
 
         chunks = feed.chunks(source, shards, engine.shape, engine.device, lambda: engine.batch_size)
         return transfer.one_ahead(((chunk, start(chunk)) for chunk in chunks), engine.device)
@@ -212,19 +235,22 @@ class Job:
         """How many more images `across_split` will send through the model."""
         if not self.engine.methods:
             return 0
-        passes = min(images, views) * view_stability.VIEWS
+        passes = min(images, views) * view_stability.VIEWS if self.engine.plan.image_count == 1 else 0
         if self.faithfulness:
             passes += min(images, SUBSAMPLE) * (len(self.engine.methods) + 1) * faithfulness.PASSES
         return passes
 
-    def _subsample(self, source: Source, arrays: Arrays, count: int) -> tuple[list[int], Tensor, Arrays, Tensor | None]:
-        """A fixed choice of rows, and their images, maps and explained classes."""
+    def _subsample(
+        self, source: Source, arrays: Arrays, count: int
+    ) -> tuple[list[int], Tensor, Beside, Arrays, Tensor | None]:
+        """A fixed choice of rows, and their images, other inputs, maps and explained classes."""
         rows = sampling.balanced(arrays["groups"], count)
         # Unless files were skipped, a row of the arrays is that row of the source.
         places = rows if len(arrays["labels"]) == len(source) else arrays["positions"][rows].tolist()
-        images = torch.stack([source.load(place).values for place in places])
+        items = list(map(source.load, places))
+        images, beside = torch.stack([item.values for item in items]), stacked([item.beside for item in items])
         maps = {method: heat[rows] for method, heat in under(arrays, "maps").items()}
-        return rows, images, maps, torch.as_tensor(arrays["targets"][rows]) if "targets" in arrays else None
+        return rows, images, beside, maps, torch.as_tensor(arrays["targets"][rows]) if "targets" in arrays else None
 
     def across_split(self, source: Source, arrays: Arrays, views: int) -> Arrays:
         """What needs a whole split: neighbours, view stability on `views` images, and faithfulness."""
@@ -235,12 +261,12 @@ class Job:
                 found[f"metrics/{name}"] = np.full(len(arrays["labels"]), np.nan, np.float32)
                 found[f"metrics/{name}"][rows] = values
 
-        if self.engine.methods and views:
-            rows, images, maps, targets = self._subsample(source, arrays, views)
-            keep(rows, view_stability.view_stability(self.engine, images, maps, targets))
+        if self.engine.methods and views and self.engine.plan.image_count == 1:
+            rows, images, beside, maps, targets = self._subsample(source, arrays, views)
+            keep(rows, view_stability.view_stability(self.engine, images, maps, targets, beside))
             self.tick(len(rows) * view_stability.VIEWS)
         if self.engine.methods and self.faithfulness:
-            rows, images, maps, targets = self._subsample(source, arrays, SUBSAMPLE)
+            rows, images, beside, maps, targets = self._subsample(source, arrays, SUBSAMPLE)
             assert targets is not None
-            keep(rows, faithfulness.faithfulness(self.engine, images, maps, targets, self.tick))
+            keep(rows, faithfulness.faithfulness(self.engine, images, maps, targets, self.tick, beside))
         return found

@@ -7,18 +7,23 @@ import numpy as np
 import torch
 
 from attnscope import tasks
-from attnscope.engine.inputs.source import Source
+from attnscope.engine.inputs.several import stacked
+from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.runner import Engine
 from attnscope.errors import InputError
 from attnscope.intervals import is_clearly_lower
 from attnscope.models import class_order
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.run_info import AS_GIVEN, AS_STATED, Choice, SettingSource
-from attnscope.tasks import Task, task_for
-from attnscope.tasks.classification import MultiClass
+from attnscope.tasks import Target, Task, task_for
+from attnscope.tasks.classification import MultiClass, class_number
 from attnscope.tasks.multilabel import MultiLabel
+from attnscope.tasks.regression import Regression
+from attnscope.tasks.segmentation import Segmentation
 
 FIRST_LOOK, PER_CLASS, MOST_IMAGES = 32, 10, 512
+SPARE_OUTPUTS, IMAGENETS = 8, (1000, 1001, 11821, 21841, 21843)
+"""With this many outputs for each class of the labels, a model may give an embedding, unless it has ImageNet's."""
 IN_SORTED_ORDER = Choice(SettingSource.DEFAULT, "in sorted order, as training scripts usually number them")
 BORNE_OUT = Choice(SettingSource.EVIDENCE, "in sorted order, which the model's answers bear out")
 LEARNED = Choice(SettingSource.EVIDENCE, "the order that the model's answers follow")
@@ -40,13 +45,26 @@ class TaskHints:
         return cls(task and tasks.named(task).name, [name.strip() for name in names], bool(names))
 
 
+def class_count(manifest: Manifest) -> int:
+    """How many classes the targets have. 0 where they are not one class each."""
+    targets = set(manifest.targets) - {None}
+    if all(isinstance(target, str) for target in targets):
+        return len(targets)
+    numbers = list(map(class_number, targets))
+    return max(max(numbers) + 1, len(manifest.classes)) if min(numbers) >= 0 else 0
+
+
+def logits_of(engine: Engine, images: Sequence[LoadedImage]) -> np.ndarray:
+    """[image, output]"""
+    return engine.logits(torch.stack([x.values for x in images]), stacked([x.beside for x in images]))
+
+
 def _answers(engine: Engine, task: Task, source: Source, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The logits and the targets of some images."""
     images = [x for x in replace(source, keeps_pictures=False).balanced(count) if isinstance(x.sample.target, str)]
     if not images:
         return np.zeros((0, task.outputs)), np.array([], str)
-    logits = engine.logits(torch.stack([image.values for image in images]))
-    return logits, np.array([image.sample.target for image in images])
+    return logits_of(engine, images), np.array([image.sample.target for image in images])
 
 
 def _tested_label_order(engine: Engine, usual: MultiLabel, source: Source) -> tuple[class_order.Order, Choice]:
@@ -93,17 +111,40 @@ def _tested_order(engine: Engine, task: Task, names: list[str], source: Source) 
     return usual, IN_SORTED_ORDER
 
 
-def find_task(engine: Engine, manifest: Manifest, hints: TaskHints, evidence: Source) -> tuple[Task, Choice | None]:
-    """The task, and where its class order came from if the targets are names. `evidence` is for trying a guess."""
-    targets = list(dict.fromkeys(manifest.targets))
-    task = task_for(engine.plan.outputs, targets, hints.name)(engine.plan.outputs)
-    if hints.are_classes_given and not len(set(hints.classes)) == len(hints.classes) == task.class_count:
-        raise InputError(f"--classes needs {task.class_count} different names, one for each of the model's classes.")
-    classes = next((list(x) for x in (hints.classes, manifest.classes) if len(x) == task.class_count), [])
-    task = replace(task, classes=classes)
-    if engine.plan.logits is None:
-        return task, None
-    names = task.names_in(targets)
+def _kind(engine: Engine, targets: list[Target], name: str | None) -> type[Task]:
+    head = engine.plan.logits
+    is_dense = bool(head and head.is_dense)
+    if name and head and is_dense != (name == Segmentation.name):
+        scored = "each pixel" if is_dense else "whole images"
+        raise InputError(f"The task cannot be {name}, since the model's output scores {scored}. See --output.")
+    if is_dense:
+        return Segmentation
+    # One score of the user's own making, such as a similarity, has no other side to explain.
+    is_a_value = callable(engine.focus.output) and engine.plan.outputs == 1 and len(set(targets) - {None}) != 2
+    return Regression if is_a_value and not name else task_for(engine.plan.outputs, targets, name)
+
+
+def _refuse_embedding(engine: Engine, task: Task, manifest: Manifest, evidence: Source) -> None:
+    """Many outputs, of which the largest is hardly ever one of the labels' few classes, are no class scores."""
+    least = SPARE_OUTPUTS * max(class_count(manifest), 2)
+    if type(task) is not MultiClass or task.classes or task.outputs in IMAGENETS or task.outputs < least:
+        return
+    images = replace(evidence, keeps_pictures=False).balanced(FIRST_LOOK)
+    labels = task.labels([*set(manifest.targets), *(image.sample.target for image in images)])
+    known = np.unique(labels[labels >= 0])
+    is_few = len(known) >= 2 and (known.max() + 1) * SPARE_OUTPUTS <= task.outputs
+    if is_few and np.isin(logits_of(engine, images).argmax(1), known).mean() < 0.5:
+        raise InputError(
+            f"The model gives {task.outputs} values for an image, and the largest is seldom one of the labels' "
+            f"{len(known)} classes. If they are an embedding, give a function that makes scores of it as output. "
+            "If they are class scores, give --task multiclass."
+        )
+
+
+def _ordered(
+    engine: Engine, task: Task, manifest: Manifest, hints: TaskHints, evidence: Source
+) -> tuple[Task, Choice | None]:
+    names, classes = task.names_in(list(dict.fromkeys(manifest.targets))), list(task.classes)
     # A data set's numbers may stand for the model's own classes in another order.
     named = names or (list(manifest.classes) if isinstance(task, MultiClass) and list(hints.classes) == classes else [])
     if order := class_order.declared_order(named, classes, task.class_count):
@@ -113,3 +154,19 @@ def find_task(engine: Engine, manifest: Manifest, hints: TaskHints, evidence: So
     order, choice = _tested_order(engine, task, names, evidence)
     in_order = sorted(order, key=order.__getitem__) if len(order) == task.class_count else []
     return replace(task, class_order=order, classes=classes or in_order), choice if order else None
+
+
+def find_task(engine: Engine, manifest: Manifest, hints: TaskHints, evidence: Source) -> tuple[Task, Choice | None]:
+    """The task, and where its class order came from if the targets are names. `evidence` is for trying a guess."""
+    targets = list(dict.fromkeys(manifest.targets))
+    task = _kind(engine, targets, hints.name)(engine.plan.outputs)
+    if hints.are_classes_given and not len(set(hints.classes)) == len(hints.classes) == task.class_count:
+        raise InputError(f"--classes needs {task.class_count} different names, one for each of the model's classes.")
+    classes = next((list(x) for x in (hints.classes, manifest.classes) if len(x) == task.class_count), [])
+    task = replace(task, classes=classes)
+    if engine.plan.logits is None or isinstance(task, Segmentation):
+        return task, None
+    task, choice = _ordered(engine, task, manifest, hints, evidence)
+    if not hints.name and engine.focus.output is None:
+        _refuse_embedding(engine, task, manifest, evidence)
+    return task, choice

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +12,16 @@ from torch import nn
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
 from attnscope.engine.inputs.opening import open_source
+from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import Source
+from attnscope.engine.tracing import model_output
+from attnscope.engine.tracing.trace import Focus, plan_for
+from attnscope.errors import ModelError
 from attnscope.models import search
 from attnscope.models.loaded import Loaded, Request
 from attnscope.models.published import describe
 from attnscope.schema.run_info import RunInfo
-from attnscope.workflows.labelling import TaskHints
+from attnscope.workflows.labelling import TaskHints, class_count
 
 Model = nn.Module | Loaded | str | os.PathLike[str]
 
@@ -37,17 +42,34 @@ def _loaded(model: Model, request: Request) -> Loaded:
     return load(model, request)
 
 
+def _scored_output(loaded: Loaded, source: Source, focus: Focus) -> model_output.Output:
+    """What the search for the preprocessing is to score. It runs before the engine has found the model's head."""
+    if focus.output is not None or not source.is_files or loaded.is_published:
+        return focus.output
+    shape = (len(loaded.preprocess.mean), *loaded.preprocess.size)
+    # At a size that the model does not take, the search still has to find one that it does.
+    with guard.borrowed(loaded.model), torch.no_grad(), suppress(RuntimeError, AssertionError, ValueError, ModelError):
+        output = model_output.call(loaded.model, torch.zeros(1, *shape).to(*guard.placement(loaded.model)))
+        if len(model_output.tensors(output)) > 1:
+            head = plan_for(loaded.model, shape, label_classes=class_count(source.manifest)).logits
+            return head.output if head else None
+    return None
+
+
 def prepare(
     model: Model,
     images: Any,
     masks: Any,
     request: Request,
     hints: TaskHints,
+    focus: Focus,
     device: str | torch.device | None,
     progress: bool,
 ) -> Prepared:
     """Call it under `guard.own_randomness`. A model of the user's is copied if it has to move."""
-    source = open_source(images, masks)
+    module = model.model if isinstance(model, Loaded) else model
+    takes = Parameters.of(guard.unwrap(module)) if isinstance(module, nn.Module) else ONE_IMAGE
+    source = open_source(images, masks, takes)
     levels = source.levels()
     source = source.using(replace(source.preprocess, levels=levels))
     loaded = _loaded(model, replace(request, images=source, levels=levels))
@@ -56,9 +78,8 @@ def prepare(
     if (chosen := ranks.choose_device(device, current)) != current:
         loaded = replace(loaded, model=(copy.deepcopy(loaded.model) if is_the_users else loaded.model).to(chosen))
     hints = replace(hints, name=hints.name or loaded.task, classes=hints.classes or loaded.classes)
-    outcome = search.settle(
-        replace(loaded, classes=list(hints.classes)), source, hints.name, not isinstance(model, nn.Module), progress
-    )
+    loaded = replace(loaded, classes=list(hints.classes), output=_scored_output(loaded, source, focus))
+    outcome = search.settle(loaded, source, hints.name, not isinstance(model, nn.Module), progress)
     loaded = outcome.loaded
     info = replace(
         loaded.info().of_images(source.manifest),

@@ -20,6 +20,8 @@ from attnscope.data import ids
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
 from attnscope.engine.inputs import generators
+from attnscope.engine.tracing.model_output import Output
+from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, first_line
 from attnscope.models.loaded import Loaded, Request
 from attnscope.models.published import describe
@@ -68,7 +70,9 @@ class Recorder:
         train: The training images, as a Dataset, a loader or a folder.
         val: The held-out images, in the same forms.
         probes: How many images of each split get maps. They are fixed, and taken from each class in turn.
-        methods: More maps than the model's default one, such as "gradcam".
+        methods: More maps than the model's default one. By default Grad-CAM; ["rollout"] is attention alone.
+        output: A key or index into what the model returns, or a function from that to the scores.
+        layer: The name of the module for Grad-CAM.
         preprocess: How folders are read. By default with the model's published settings.
         masks: Masks, or Pascal VOC, COCO or YOLO annotations, for images that are given as folders.
         task: "multiclass", "binary", "multilabel" or "regression". By default the targets tell.
@@ -89,6 +93,8 @@ class Recorder:
         *,
         probes: int = PROBES,
         methods: Sequence[str] | None = None,
+        output: Output = None,
+        layer: str | None = None,
         preprocess: Preprocess | None = None,
         masks: str | os.PathLike[str] | None = None,
         task: str | None = None,
@@ -106,7 +112,7 @@ class Recorder:
             raise InputError("A Recorder needs images: pass train= and val=.")
         if probes < 1:
             raise InputError("A Recorder needs at least one probe.")
-        options, hints = JobOptions(methods), TaskHints.given(task, classes)
+        options, hints = JobOptions(methods, focus=Focus(output, layer)), TaskHints.given(task, classes)
         self._log: Callable[[dict[str, float], int], object] | None = log
         if hasattr(log, "add_scalar"):
             self._log = lambda scalars, step: [log.add_scalar(name, x, step) for name, x in scalars.items()]
@@ -117,8 +123,9 @@ class Recorder:
             splits = recorder_inputs.followed({"val": val, "train": train}, masks, loaded, probes)
             has_other_targets = recorder_inputs.has_other_targets(next(iter(splits.values())))
             reads_files = any(split.whole.needs_preprocessing for split in splits.values())
+        outputs = recorder_inputs.outputs_of(loaded.model, splits, options.focus)
         if "train" in splits:
-            recorder_inputs.check(loaded.model, splits["train"], splits.get("val"), hints.name)
+            recorder_inputs.check(outputs, splits["train"], splits.get("val"), hints.name)
         is_guess = preprocess is None and reads_files and not loaded.processor
         info = replace(
             tracker.described(loaded.info(), splits),

@@ -10,21 +10,24 @@ from attnscope.engine import guard
 from attnscope.engine.inputs.augmentation import unaugmented
 from attnscope.engine.inputs.opening import open_sources
 from attnscope.engine.inputs.readers import DatasetReader
+from attnscope.engine.inputs.several import Parameters
 from attnscope.engine.inputs.source import Source
-from attnscope.engine.tracing.plan import plan_for
+from attnscope.engine.tracing.trace import Focus, plan_for
 from attnscope.errors import InputError, ModelError, some
 from attnscope.models.loaded import Loaded
 from attnscope.tasks import task_for
 from attnscope.tasks.classification import MultiClass
+from attnscope.workflows.labelling import class_count
 from attnscope.workflows.probes import FollowedSplit, check_classes, follow
+from attnscope.workflows.tracker import distinct_targets
 
 ITEMS_LOOKED_AT = 24
 
 
 def followed(given: dict[str, Any], masks: Any, loaded: Loaded, probes: int) -> dict[str, FollowedSplit]:
     """`given` has the held-out images first."""
-    listed = listing.sharing_masks(given, masks)
-    parts = {split: open_sources(images, may_cut=True) for split, images in listed.items() if images is not None}
+    listed, takes = listing.sharing_masks(given, masks), Parameters.of(loaded.model)
+    parts = {split: open_sources(x, may_cut=True, takes=takes) for split, x in listed.items() if x is not None}
     held_out = None
     splits = {}
     for split, sources in parts.items():
@@ -41,20 +44,22 @@ def has_other_targets(split: FollowedSplit) -> bool:
     return isinstance(read, DatasetReader) and not split.whole.is_sequential and read.has_other_targets(rows)
 
 
-def _has_classes(model: nn.Module, train: FollowedSplit, task: str | None) -> bool:
+def outputs_of(model: nn.Module, splits: dict[str, FollowedSplit], focus: Focus) -> int | None:
+    """How many scores a whole image gets, if that can be told. An output or layer that cannot be used raises."""
+    example, classes = next(iter(splits.values())).probes.load(0), class_count(distinct_targets(splits))
     try:
         with guard.borrowed(model):
-            outputs = plan_for(model, tuple(train.probes.load(0).values.shape)).outputs
+            plan = plan_for(model, tuple(example.values.shape), focus, example, classes)
     except ModelError:  # Each record says why.
-        return False
-    return issubclass(task_for(outputs, list(set(train.whole.manifest.targets)), task), MultiClass)
+        return None
+    return None if plan.logits and plan.logits.is_dense else plan.outputs
 
 
-def check(model: nn.Module, train: FollowedSplit, val: FollowedSplit | None, task: str | None) -> None:
+def check(outputs: int | None, train: FollowedSplit, val: FollowedSplit | None, task: str | None) -> None:
     """Refuse splits between which a gap would mean nothing."""
     if val and len(shapes := {split.probes.load(0).values.shape for split in (train, val)}) > 1:
         raise InputError(f"Training and held-out images differ in shape: {[list(shape) for shape in shapes]}.")
-    if not _has_classes(model, train, task):
+    if outputs is None or not issubclass(task_for(outputs, list(set(train.whole.manifest.targets)), task), MultiClass):
         return
     check_classes(train.class_counts, val.class_counts if val else {}, [])
     ours, theirs = train.whole.manifest.classes, val.whole.manifest.classes if val else ()

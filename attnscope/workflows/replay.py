@@ -23,6 +23,7 @@ from attnscope.workflows.probes import follow
 
 EARLIER_TRAINING_IMAGES = 500
 """Before the last checkpoint, the training score rests on this many images."""
+SETTINGS = ("methods", "full_attention", "target", "faithfulness", "precision")
 
 
 def _put_weights(prepared: Prepared, path: Path, last: Path, request: Request) -> None:
@@ -52,17 +53,17 @@ def replay(
     source = replace(prepared.source, manifest=ids.identified(prepared.source.manifest))
     splits = {name: follow(part, PROBES) for name, part in source.by_split().items()}
     with guard.borrowed(loaded.model):
-        engine = options.engine(loaded.model, tuple(source.first().values.shape))
+        engine = options.engine(loaded.model, source.first(), source.manifest)
         task, choice = labelling.find_task(
             engine, source.manifest, prepared.hints, source.by_split().get("train", source)
         )
     settings = {
         "checkpoints": {step: ids.of_path(path) for step, path in found.by_step.items()},
-        "options": asdict(replace(options, batch_size=None)),
+        "options": {name: getattr(options, name) for name in SETTINGS} | {"batch_size": None},
         "preprocessing": asdict(loaded.preprocess),
         "class_order": dict(task.class_order),
         "masks": ids.of_regions(source.manifest),
-    }
+    } | options.focus_settings()
     info = replace(
         tracker.described(prepared.info.choosing("classes", choice), splits),
         identity=RunIdentity(loaded.name, source.manifest.digest(), settings),

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from attnscope.engine.inputs.several import stacked
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.runner import Engine
 from attnscope.intervals import is_clearly_lower
@@ -30,9 +31,10 @@ def fits_if_normalised(engine: Engine, probes: Source, seen: InputStatistics) ->
     if (known := task.is_labelled(labels)).sum() < FEWEST:
         return False
     values, blind = torch.stack([image.values for image in images]), task.blind_loss(labels[known])
+    beside = stacked([image.beside for image in images])
 
     def losses(inputs: torch.Tensor) -> np.ndarray:
-        return np.nan_to_num(task.per_image(engine.logits(inputs), labels)["metrics/loss"][known], nan=np.inf)
+        return np.nan_to_num(task.per_image(engine.logits(inputs, beside), labels)["metrics/loss"][known], nan=np.inf)
 
     if (plain := losses(values)).mean() < 0.1 * blind:
         return False

@@ -46,6 +46,12 @@ def joined(manifests: Mapping[str, Manifest]) -> Manifest:
     return Manifest(samples, next(iter(manifests.values())).classes)
 
 
+def distinct_targets(splits: Mapping[str, FollowedSplit]) -> Manifest:
+    """One sample for each target that is known."""
+    distinct = {one.target: one for x in splits.values() for one in (*x.whole.manifest, *x.probes.manifest)}
+    return replace(next(iter(splits.values())).whole.manifest, samples=list(distinct.values()))
+
+
 class Tracker:
     """`splits` has the held-out images first. The task is worked out at each step, unless `hints` is a task itself."""
 
@@ -60,8 +66,7 @@ class Tracker:
     ) -> None:
         self.model, self.writer, self.splits, self._options, self._hints = model, writer, splits, options, hints
         self.info, self.live = writer.info, LiveDiagnosis(quiet)
-        distinct = {one.target: one for x in splits.values() for one in (*x.whole.manifest, *x.probes.manifest)}
-        self._targets = replace(next(iter(splits.values())).whole.manifest, samples=list(distinct.values()))
+        self._targets = distinct_targets(splits)
 
     @property
     def path(self) -> Path:
@@ -75,7 +80,7 @@ class Tracker:
         with guard.borrowed(self.model):
             if weights is not None:
                 snapshots.put_in_place(self.model, weights)
-            engine = self._options.engine(self.model, tuple(ends.shape[1:]), self.info.has_regions)
+            engine = self._options.engine(self.model, probes[0].load(0), self._targets, self.info.has_regions)
             if isinstance(self._hints, Task):
                 engine.task = self._hints
             else:
@@ -90,9 +95,7 @@ class Tracker:
         with self.job() as job:
             if job.engine.plan.logits is None:
                 return False
-            logits = job.engine.logits(
-                torch.stack([followed.probes.load(n).values for n in range(len(followed.probes))])
-            )
+            logits = labelling.logits_of(job.engine, list(map(followed.probes.load, range(len(followed.probes)))))
         return identity.gives_stored_logits(self.writer.folder, step, split, logits)
 
     def predict(

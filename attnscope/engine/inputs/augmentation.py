@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from attnscope.engine.inputs.readers import DatasetReader
+from attnscope.engine.inputs.several import Several
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.inputs.transforms import Watch, without_augmentation
 from attnscope.errors import InputError
@@ -84,9 +85,10 @@ def _candidates(reader: DatasetReader, held_out: DatasetReader | None) -> Iterat
     with suppress(Exception):  # The held-out set's switches need not suit this set.
         other = _switched(reader.dataset, _innermost(held_out.dataset))
         switched = replace(reader, dataset=other, collate=held_out.collate, unaugmented=held_out.unaugmented)
-        if not np.array_equal(
-            switched(0).image, held_out(0).image
-        ):  # A switch such as `train` may choose the rows too.
+        first, second = (
+            x.laid_out()[0] if isinstance(x, Several) else x for x in (switched(0).image, held_out(0).image)
+        )
+        if not np.array_equal(first, second):  # A switch such as `train` may choose the rows too.
             yield switched
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from attnscope.engine.inputs.items import TARGET_KEYS, as_target, image_and_label
+from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.schema.manifest import Manifest, Sample
 
 MOST_COPIED_BYTES = 1 << 24
@@ -48,12 +49,12 @@ def _of_table(dataset: Any) -> Manifest | None:
     return _of_targets(dataset.with_format(None)[column][:], getattr(dataset.features[column], "names", ()))
 
 
-def _of_wrapper(dataset: Any) -> Manifest | None:
+def _of_wrapper(dataset: Any, takes: Parameters) -> Manifest | None:
     """A data set that holds one other of its own length, to give it a transform. It may not keep the files' order."""
     inner = [x for x in getattr(dataset, "__dict__", {}).values() if isinstance(x, Dataset) and isinstance(x, Sized)]
     if len(inner) != 1 or len(inner[0]) != len(dataset):
         return None
-    stated = describe(inner[0])
+    stated = describe(inner[0], takes)
     return replace(stated, samples=[Sample(target=sample.target) for sample in stated])
 
 
@@ -76,18 +77,18 @@ def private_copy(dataset: Any) -> Any:
     return own
 
 
-def describe(dataset: Any) -> Manifest:
+def describe(dataset: Any, takes: Parameters = ONE_IMAGE) -> Manifest:
     """The files, targets and classes that `dataset` lists. A target that is read later has the last word."""
     reads = type(dataset).__getitem__
     if reads is Subset.__getitem__:
-        return describe(dataset.dataset).take(map(int, dataset.indices))
+        return describe(dataset.dataset, takes).take(map(int, dataset.indices))
     if reads is ConcatDataset.__getitem__:
-        parts = list(map(describe, dataset.datasets))
+        parts = [describe(part, takes) for part in dataset.datasets]
         classes = parts[0].classes if all(part.classes == parts[0].classes for part in parts) else ()
         return Manifest([sample for part in parts for sample in part], classes)
-    if isinstance(dataset, TensorDataset) and len(dataset.tensors) > 1:
-        return _of_targets(dataset.tensors[1])
+    if isinstance(dataset, TensorDataset) and (labels := image_and_label(dataset.tensors, takes)[1]) is not None:
+        return _of_targets(labels)
     if type(dataset) in (list, tuple):
-        return _of_targets([image_and_label(item)[1] for item in dataset])
-    found = _of_torchvision(dataset) or _of_table(dataset) or _of_wrapper(dataset)
+        return _of_targets([image_and_label(item, takes)[1] for item in dataset])
+    found = _of_torchvision(dataset) or _of_table(dataset) or _of_wrapper(dataset, takes)
     return found or Manifest([Sample()] * len(dataset), list(map(str, getattr(dataset, "classes", ()))))

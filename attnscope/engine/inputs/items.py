@@ -1,12 +1,13 @@
 """Telling the image from the target in whatever a data set yields."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from attnscope.errors import InputError
+from attnscope.engine.inputs.several import ONE_IMAGE, Parameters, Several
+from attnscope.errors import InputError, some
 from attnscope.tasks import Target
 
 IMAGE_KEYS = ("pixel_values", "image", "img", "x", "images", "input", "inputs")
@@ -31,8 +32,56 @@ def as_target(label: Any) -> Target:
     return float(values) if values.dtype.kind == "f" else int(values)
 
 
-def image_and_label(item: Any) -> tuple[Any, Any]:
-    """Of a pair or a dict, for one image or a batch. Anything else is an image with no label."""
+def _of_dict(item: Mapping[str, Any], takes: Parameters) -> Several | None:
+    required = takes.names[: takes.required]
+    if required == ("batch",):
+        inputs = {key: x for key, x in item.items() if key not in TARGET_KEYS and not isinstance(x, str | list)}
+        return Several(inputs, by_name=True, is_packed=True)
+    if takes.required > 1 and not set(required) <= item.keys():
+        raise InputError(f"The model takes {some(list(required))}, and the items have the keys {some(list(item))}.")
+    names = [name for name in takes.names if name in item and (name in required or name not in TARGET_KEYS)]
+    is_whole = len(names) > 1 and set(required) <= set(names)
+    return Several({name: item[name] for name in names}, by_name=True) if is_whole else None
+
+
+def _in_order(inputs: Sequence[Any], takes: Parameters) -> Several:
+    if len(takes.names) < len(inputs):
+        return Several({str(n): x for n, x in enumerate(inputs)}, is_packed=len(takes.names) == 1)
+    return Several(dict(zip(takes.names, inputs, strict=False)))
+
+
+def label_position(item: Sequence[Any], takes: Parameters) -> int:
+    """In a flat tuple: after the model's inputs, or second in (image, class, rows of values)."""
+    if takes.required < 2 or len(item) <= takes.required:
+        return max(takes.required, 1)
+    second, last = (getattr(item[n], "ndim", 0) for n in (1, takes.required))
+    is_class = isinstance(item[1], int) or "int" in str(getattr(item[1], "dtype", ""))
+    is_single = second == getattr(item[0], "ndim", 3) - 3
+    return 1 if is_class and is_single and last > second else takes.required
+
+
+def _several_and_label(item: Any, takes: Parameters) -> tuple[Several | None, Any]:
+    if isinstance(item, Mapping):
+        return _of_dict(item, takes), image_and_label(item)[1]
+    if not isinstance(item, tuple | list) or isinstance(item[0], Several):
+        return None, None
+    if isinstance(item[0], Mapping | tuple | list):
+        several = _of_dict(item[0], takes) if isinstance(item[0], Mapping) else _in_order(item[0], takes)
+        return several, image_and_label(item)[1]
+    if not 2 <= takes.required <= len(item):
+        return None, None
+    rest, at = list(item), label_position(item, takes)
+    label = rest.pop(at) if at < len(rest) else None
+    return _in_order(rest[: takes.required], takes), label
+
+
+def image_and_label(item: Any, takes: Parameters = ONE_IMAGE) -> tuple[Any, Any]:
+    """Of a tuple or a dict, for one image or a batch. Anything else is an image with no label.
+
+    The image is a `Several` where the item holds more inputs that the model `takes`.
+    """
+    if takes != ONE_IMAGE and (found := _several_and_label(item, takes))[0] is not None:
+        return found
     if isinstance(item, Mapping):
         image, label = (next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, TARGET_KEYS))
         return image, label
@@ -44,15 +93,15 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
     return item, None
 
 
-def further_targets(item: Any) -> list[Target]:
+def further_targets(item: Any, takes: Parameters) -> list[Target]:
     """The numbers of an item such as (image, label, weight) that come after its label."""
-    rest = item[2:] if isinstance(item, tuple | list) else ()
+    rest = item[max(takes.required, 1) + 1 :] if isinstance(item, tuple | list) else ()
     return [target for value in rest if not isinstance(target := as_target(value), str | None)]
 
 
-def unbatched(batch: Any) -> Iterator[tuple[Any, Any]]:
+def unbatched(batch: Any, takes: Parameters = ONE_IMAGE) -> Iterator[tuple[Any, Any]]:
     """Each image of a batch, with its label."""
-    images, labels = image_and_label(batch)
+    images, labels = image_and_label(batch, takes)
     if not hasattr(images, "__len__") or getattr(images, "ndim", 4) != 4:
         raise InputError("its loader makes no batch of [image, channel, y, x] from it")
     has_rows = hasattr(labels, "__len__") and not isinstance(labels, Mapping | str) and len(labels) == len(images)

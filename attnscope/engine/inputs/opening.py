@@ -1,7 +1,7 @@
 """From anything that the user may pass as images to a `Source`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -13,8 +13,9 @@ from torch.utils.data import IterableDataset, Subset, default_collate
 
 from attnscope.data import listing
 from attnscope.engine.inputs import datasets, loaders
-from attnscope.engine.inputs.items import image_and_label
+from attnscope.engine.inputs.items import image_and_label, unbatched
 from attnscope.engine.inputs.readers import DatasetReader, StreamReader
+from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import Source
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
@@ -43,14 +44,14 @@ def _too_long() -> InputError:
     return InputError(f"An iterable may yield at most {MAX_STREAMED:,} images. Pass an indexable Dataset.")
 
 
-def _of_stream(stream: Any, collate: loaders.Collate | None, may_cut: bool) -> Source:
+def _of_stream(stream: Any, collate: loaders.Collate | None, may_cut: bool, takes: Parameters) -> Source:
     if not hasattr(stream, "__iter__"):
         raise InputError(f"A {type(stream).__name__} is not a tensor, a list of images, a Dataset or a path.")
     if hasattr(stream, "__next__") and not _is_stream(stream):  # It can be gone through only once.
         if len(held := list(islice(stream, MAX_STREAMED + 1))) > MAX_STREAMED:
             raise _too_long()
-        return _of_dataset(held, collate)
-    reader = StreamReader(datasets.private_copy(stream), collate)
+        return _of_dataset(held, collate, takes)
+    reader = StreamReader(datasets.private_copy(stream), collate, takes=takes)
     manifest = reader.scan(MAX_STREAMED + 1)
     if len(manifest) > MAX_STREAMED:
         if not may_cut:
@@ -60,31 +61,47 @@ def _of_stream(stream: Any, collate: loaders.Collate | None, may_cut: bool) -> S
     return Source(manifest, reader, is_thread_safe=False, is_sequential=True)
 
 
-def _of_dataset(dataset: Any, collate: loaders.Collate | None = None) -> Source:
+def _of_dataset(dataset: Any, collate: loaders.Collate | None, takes: Parameters) -> Source:
     if isinstance(dataset, list | tuple) and dataset and isinstance(dataset[0], str | os.PathLike) and not collate:
         return Source.of_files(Manifest([Sample(os.fspath(path)) for path in dataset]))
     if isinstance(dataset, Tensor):
         tensor = dataset.detach().as_subclass(Tensor)
         return Source(Manifest([Sample()] * len(tensor)), tensor.__getitem__, tensor=tensor)
-    manifest = datasets.describe(dataset)
+    manifest = datasets.describe(dataset, takes)
     if type(dataset) in (list, tuple, np.ndarray) and not collate:
-        return Source(manifest, lambda row: image_and_label(dataset[row])[0])
-    reader = DatasetReader(datasets.private_copy(dataset), collate, has_files=all(sample.path for sample in manifest))
+        return Source(manifest, lambda row: image_and_label(dataset[row], takes)[0])
+    has_files = all(sample.path for sample in manifest)
+    reader = DatasetReader(datasets.private_copy(dataset), collate, has_files, takes=takes)
     return Source(manifest, reader, is_thread_safe=False)
 
 
-def _of_loader(given: Any, hook: Callable[[Any], Any] | None, may_cut: bool) -> Source:
+def _of_loader(given: Any, hook: Callable[[Any], Any] | None, may_cut: bool, takes: Parameters) -> Source:
     loader, own = loaders.unwrap(given)
     collate = (lambda items: hook((own or default_collate)(items))) if hook else own
     if _is_stream(loader.dataset):
-        return _of_stream(loader.dataset, collate, may_cut)
+        return _of_stream(loader.dataset, collate, may_cut, takes)
     rows = loaders.sampled_rows(loader)
     is_whole = rows == list(range(len(loader.dataset)))  # type: ignore[arg-type]
-    source = _of_dataset(loader.dataset if is_whole else Subset(loader.dataset, rows), collate)
+    source = _of_dataset(loader.dataset if is_whole else Subset(loader.dataset, rows), collate, takes)
     return replace(source, suits_workers=loader.num_workers > 0 and hook is None and given is loader)
 
 
-def open_sources(images: Any, masks: str | os.PathLike[str] | None = None, may_cut: bool = False) -> list[Source]:
+def _is_batch(images: Any) -> bool:
+    """Whether it is a tuple or dict of whole inputs, such as (images, ages)."""
+    parts = list(images.values()) if isinstance(images, Mapping) else images if type(images) in (tuple, list) else []
+    are_arrays = len(parts) > 0 and all(isinstance(x, Tensor | np.ndarray) for x in parts)
+    return are_arrays and any(x.ndim == 4 for x in parts)
+
+
+def _items_of_batch(batch: Any, takes: Parameters) -> list[tuple[Any, Any]]:
+    if not isinstance(batch, Mapping) and takes.required < 2 and len(batch) > 1 and "float" in str(batch[1].dtype):
+        batch = [batch]  # Floats after the images are taken for a further input, and whole numbers for labels.
+    return list(unbatched(batch, takes))
+
+
+def open_sources(
+    images: Any, masks: str | os.PathLike[str] | None = None, may_cut: bool = False, takes: Parameters = ONE_IMAGE
+) -> list[Source]:
     """One for each of several loaders, and otherwise just one. With `may_cut`, a long iterable is cut, not refused."""
     if isinstance(images, str | os.PathLike):
         images = listing.list_images(images, masks)
@@ -93,16 +110,20 @@ def open_sources(images: Any, masks: str | os.PathLike[str] | None = None, may_c
     images, hook = (images.loaders, images.hook) if isinstance(images, WithBatchHook) else (images, None)
     if isinstance(images, Image.Image) or (isinstance(images, Tensor | np.ndarray) and images.ndim == 3):
         images = [images]
+    if _is_batch(images):
+        images = _items_of_batch(images, takes)
     if isinstance(images, Source | Manifest):
         sources = [images if isinstance(images, Source) else Source.of_files(images)]
     elif found := loaders.loaders_in(images):
-        sources = [_of_loader(loader, hook, may_cut) for loader in found]
+        sources = [_of_loader(loader, hook, may_cut, takes) for loader in found]
     else:
-        sources = [_of_dataset(images) if _is_indexable(images) else _of_stream(images, None, may_cut)]
+        sources = [
+            _of_dataset(images, None, takes) if _is_indexable(images) else _of_stream(images, None, may_cut, takes)
+        ]
     if not all(map(len, sources)):
         raise InputError("There are no images.")
     return sources
 
 
-def open_source(images: Any, masks: str | os.PathLike[str] | None = None) -> Source:
-    return Source.joined(open_sources(images, masks))
+def open_source(images: Any, masks: str | os.PathLike[str] | None = None, takes: Parameters = ONE_IMAGE) -> Source:
+    return Source.joined(open_sources(images, masks, takes=takes))

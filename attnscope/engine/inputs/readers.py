@@ -9,6 +9,7 @@ from attnscope.engine.inputs import transforms
 from attnscope.engine.inputs.datasets import private_copy
 from attnscope.engine.inputs.items import as_target, further_targets, image_and_label, unbatched
 from attnscope.engine.inputs.loaders import Collate
+from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import RawImage
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
@@ -23,6 +24,7 @@ class DatasetReader:
     unaugmented: bool = False
     stand_in: Any = None
     """The pipeline to use in place of one that augments."""
+    takes: Parameters = ONE_IMAGE
 
     def _item(self, row: int) -> Any:
         return self.dataset[row]
@@ -31,12 +33,12 @@ class DatasetReader:
         if image_and_label(item)[0] is None and not isinstance(item, Mapping):
             raise InputError("the data set gives None for it")
         if self.collate is None:
-            return image_and_label(item)
+            return image_and_label(item, self.takes)
         try:
             batch = self.collate([item])
         except (AssertionError, ValueError, IndexError):  # MixUp wants pairs.
             batch = self.collate([item, item])
-        return next(unbatched(batch))
+        return next(unbatched(batch, self.takes))
 
     def watch(self, row: int) -> tuple[RawImage, transforms.Watch]:
         with transforms.watching(self.unaugmented, self.stand_in) as watch:
@@ -45,7 +47,7 @@ class DatasetReader:
 
     def has_other_targets(self, rows: range) -> bool:
         """Whether items hold another column that repeats its values, as labels do and an index does not."""
-        columns = zip(*(further_targets(self._item(row)) for row in rows), strict=False)
+        columns = zip(*(further_targets(self._item(row), self.takes) for row in rows), strict=False)
         return any(1 < len(set(column)) < len(column) for column in columns)
 
     def __call__(self, row: int) -> RawImage:
@@ -66,8 +68,8 @@ class StreamReader(DatasetReader):
 
     def _items(self) -> Iterator[Any]:
         for item in private_copy(self.dataset):  # so that every pass finds it as it was
-            is_batch = self.collate is None and getattr(image_and_label(item)[0], "ndim", 0) == 4
-            yield from unbatched(item) if is_batch else [item]
+            is_batch = self.collate is None and getattr(image_and_label(item, self.takes)[0], "ndim", 0) == 4
+            yield from unbatched(item, self.takes) if is_batch else [item]
 
     def _item(self, row: int) -> Any:
         cursor = self._cursor
@@ -90,7 +92,7 @@ class StreamReader(DatasetReader):
         def samples() -> Iterator[Sample]:
             for row in range(most):
                 try:
-                    yield Sample(target=as_target(image_and_label(self._item(row))[1]))
+                    yield Sample(target=as_target(image_and_label(self._item(row), self.takes)[1]))
                 except InputError:
                     return
 

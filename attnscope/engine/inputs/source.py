@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from attnscope.data import decode, ids, pictures, sampling, similarity
+from attnscope.engine.inputs.several import Beside, CallForm, Several
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
 from attnscope.schema.preprocess import Preprocess
@@ -40,6 +41,9 @@ class LoadedImage(NamedTuple):
     """A JPEG, or its pixels. A tensor has none, and no signature, until `feed` makes them for a whole chunk."""
     signature: np.ndarray = NO_SIGNATURE
     mask: bytes = b""
+    beside: Beside = ()
+    form: CallForm | None = None
+    """Where the model takes several inputs. `values` then has the item's images side by side."""
 
     @property
     def is_complete(self) -> bool:
@@ -138,6 +142,9 @@ class Source:
         sample = self.manifest.samples[row]
         own_id = sample.id or (sample.path and ids.of_file(sample.path)) or own_id
         sample = replace(sample, id=own_id, target=sample.target if target is None else target)
+        if isinstance(image, Several):
+            values, beside, form = image.laid_out()
+            return LoadedImage(_as_values(values, checked), sample, row, beside=beside, form=form)
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (3,), (4,)):
             image = Image.fromarray(image)
         if isinstance(image, Path | Image.Image):

@@ -15,21 +15,28 @@ from attnscope.errors import InputError, ModelError
 from attnscope.schema.capture import CLASS_MAPS
 
 
-def _without_head(plan: Plan) -> str:
-    return "the model has no classification head" if plan.logits is None else ""
-
-
 def _without_features(plan: Plan) -> str:
-    return _without_head(plan) or ("" if plan.target_layer else "no layer holds features on a grid")
+    return plan.why_no_head() or ("" if plan.target_layer else "no layer holds features on a grid")
+
+
+def _without_rival_classes(plan: Plan) -> str:
+    is_dense = plan.logits and plan.logits.is_dense
+    return _without_features(plan) or ("it compares the classes of a whole image" if is_dense else "")
+
+
+def _without_whole_input(plan: Plan) -> str:
+    return _without_features(plan) or ("it masks one image, and there are several" if plan.image_count > 1 else "")
 
 
 def _without_chain(plan: Plan) -> str:
-    return plan.why_no_chain() or _without_head(plan)
+    return plan.why_no_chain() or plan.why_no_head()
 
 
 def _without_plain_blocks(plan: Plan) -> str:
     if reason := _without_chain(plan):
         return reason
+    if plan.form or (plan.logits and plan.logits.is_dense):
+        return "it needs a model from one image to one row of scores (try chefer)"
     shapes = {
         (t.grid, t.prefix, len(t.slots)) for layout in plan.layers.values() for t in (layout.queries, layout.keys)
     }
@@ -44,13 +51,22 @@ class Method:
     obstacle: Callable[[Plan], str]
     """Why a model cannot give this map, or nothing."""
 
+    @property
+    def reads_layer(self) -> bool:
+        """Whether it is made at Grad-CAM's layer."""
+        return self.needs in ((), ("features",))
 
+
+PACKAGE_OBSTACLES = {"finercam": _without_rival_classes, "scorecam": _without_whole_input}
 METHODS = {
     "rollout": Method(attention_rollout, ("head_means",), Plan.why_no_chain),
     "gradcam": Method(gradcam, ("features",), _without_features),
     "chefer": Method(chefer, ("attention_gradient",), _without_chain),
     "legrad": Method(legrad, ("attention_gradient", "blocks"), _without_plain_blocks),
-} | {name: Method(partial(package_cams.compute, name), (), _without_features) for name in package_cams.CLASSES}
+} | {
+    name: Method(partial(package_cams.compute, name), (), PACKAGE_OBSTACLES.get(name, _without_features))
+    for name in package_cams.CLASSES
+}
 
 
 def class_map(plan: Plan) -> str | None:
@@ -74,10 +90,10 @@ def choose(plan: Plan, asked: Sequence[str] | str | None) -> tuple[list[str], li
     for name in names:
         if reason := METHODS[name].obstacle(plan):
             raise ModelError(f"{name} cannot be given for this model: {reason}.")
-    for default in ("rollout", "gradcam") if plan.sites else ("gradcam",):
+    for default in ("rollout", "gradcam") if plan.image_sites else ("gradcam",):
         if not (reason := METHODS[default].obstacle(plan)):
             return list(dict.fromkeys([default, *names])), notes
         notes.append(f"No {default}: {reason}.")
     if not plan.layers and plan.logits is None:
-        raise ModelError("There is nothing to capture: the model has no attention and no classification head.")
+        raise ModelError(f"There is nothing to capture: there is no attention, and {plan.why_no_head()}.")
     return names, notes

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from attnscope.engine.forward import Pass
+from attnscope.engine.methods import branches
 from attnscope.engine.methods.rollout import propagate
 from attnscope.engine.reduction import Weights
+from attnscope.engine.tracing.target_layers import TargetLayer
 from attnscope.errors import ModelError
 
 
@@ -23,9 +25,14 @@ def _head_mean(values: Tensor, weights: Weights, batch: int) -> Tensor:
 
 def gradcam(done: Pass) -> Tensor:
     """Selvaraju et al., 2017."""
-    (gradient,) = _gradients(done.score, [done.features])
-    grids = [done.target_layer.layout.gather(x, len(done.images)).float() for x in (done.features.detach(), gradient)]
-    return torch.einsum("iyxc,ic->iyx", grids[0], grids[1].mean((1, 2))).relu()
+    gradients = dict(zip(done.features, _gradients(done.score, list(done.features.values())), strict=True))
+
+    def signed_map(layer: TargetLayer) -> Tensor:
+        pair = done.features[layer.place].detach(), gradients[layer.place]
+        features, gradient = (layer.layout.gather(x, len(done.images)).float() for x in pair)
+        return torch.einsum("iyxc,ic->iyx", features, gradient.mean((1, 2)))
+
+    return branches.combined(done.plan, signed_map)
 
 
 def chefer(done: Pass) -> Tensor:

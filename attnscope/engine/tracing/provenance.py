@@ -13,6 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
+from attnscope.engine.tracing.flow import Flow
+
 # A box is (last - first) << 31 | first, for the raster indices of its corners. So the smaller of two codes is
 # the finer box, and every box wins over the marks below except BLOCKED.
 BLOCKED = -1
@@ -39,6 +41,7 @@ KEEPS = _names(
     "rrelu_with_noise threshold native_dropout"
 )
 REDUCES = _names("sum mean amax amin max min var std var_mean std_mean linalg_vector_norm norm logsumexp prod")
+DRAWS = _names("rand randn randint randperm rand_like randn_like")
 PRODUCTS = _names("mm bmm addmm baddbmm")
 
 
@@ -75,6 +78,9 @@ class Provenance(TorchDispatchMode):
         super().__init__()
         self.size = (images.shape[2], images.shape[3])
         self.paused = False
+        self.flow = Flow(images)
+        self.has_lost_indices = False
+        """Whether whole numbers that depend on the image have left torch, and so may come back as any order."""
         # By storage, so that views need no work and writes through a view are seen.
         self._shadows = WeakIdKeyDictionary()
         self._depths = WeakIdKeyDictionary()
@@ -116,20 +122,37 @@ class Provenance(TorchDispatchMode):
         result = func(*args, **kwargs)
         inputs = [] if self.paused else [x for x in tree_leaves((args, kwargs)) if self.follows(x)]
         name = func.overloadpacket.__name__.removesuffix("_")
+        if name in DRAWS and not self.paused:  # so that an order which is made of it counts as unknown
+            with torch._C.DisableTorchFunction():
+                self.assign(result, torch.tensor(NONE), 0)
         if not inputs or name.startswith("new_") or name.endswith("_like") or torch.Tag.inplace_view in func.tags:
             return result
         storages = [tensor.untyped_storage() for tensor in inputs]
-        outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor) and x.numel()]
+        outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         if not func._schema.is_mutable:
             outputs = [x for x in outputs if not any(x.untyped_storage() is storage for storage in storages)]
         with torch._C.DisableTorchFunction():
+            off_grid = [x for x in inputs if self._is_off_grid(self.codes(x), x)]
             for output in outputs[:1] if name in KEEPS else outputs:
                 try:
                     codes = self._rule(name, func, args, kwargs, output).expand(output.shape)
                 except (RuntimeError, IndexError, TypeError, AttributeError):  # a form that its rule does not know
                     codes = torch.tensor(UNKNOWN)
+                picks_off_grid = name in MOVES and self._is_off_grid(codes, inputs[0])
+                self.flow.add(name, inputs, output, inputs if picks_off_grid else off_grid)
                 self.assign(output, codes, self.depth(*inputs))
         return result
+
+    def _are_summaries(self, codes: Tensor) -> bool:
+        """Whether each stands for no place, or for a whole image."""
+        first, last = corners(codes)
+        is_whole = is_box(codes) & (last - first + 1 >= self.size[0] * self.size[1])
+        return bool((is_whole | (codes > UNKNOWN)).all())
+
+    def _is_off_grid(self, part: Tensor, tensor: Tensor) -> bool:
+        """Whether the codes `part` are a few tokens that are no cells, out of a storage that has cells."""
+        whole = self._shadows[tensor.untyped_storage()]
+        return 0 < 3 * part.numel() < len(whole) and self._are_summaries(part) and not self._are_summaries(whole)
 
     def _rule(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], output: Tensor) -> Tensor:
         if name in KEEPS:
@@ -162,6 +185,9 @@ class Provenance(TorchDispatchMode):
         return torch.tensor(UNKNOWN)
 
     def _moved(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        if self.has_lost_indices:
+            return torch.tensor(UNKNOWN)
+
         def stand_in(value: Any) -> Any:
             if not isinstance(value, Tensor):
                 return value
@@ -209,8 +235,9 @@ class Provenance(TorchDispatchMode):
         if _varies(y, 3) or _varies(x, 2):
             is_transposed = not (_varies(y, 2) or _varies(x, 3))
             return self._resized(codes.mT, size[::-1]).mT if is_transposed else torch.tensor(UNKNOWN)
-        if (y.diff(dim=2) < 0).any() or (x.diff(dim=3) < 0).any():
-            return torch.tensor(UNKNOWN)
+        for axis, steps in ((2, y.diff(dim=2)), (3, x.diff(dim=3))):
+            if (steps < 0).any():
+                return self._resized(codes.flip(axis), size).flip(axis) if (steps < 0).all() else torch.tensor(UNKNOWN)
         first, last = corners(whole)
 
         def edges(low: Tensor, high: Tensor, steps: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 SOFTMAXES = {F.softmax, torch.softmax, Tensor.softmax}
 SQUASHES = SOFTMAXES | {F.log_softmax, torch.log_softmax, Tensor.log_softmax, torch.sigmoid, Tensor.sigmoid}
+# What leaves a probability the same probability, or its logarithm.
+RESHAPES = {
+    Tensor.view, Tensor.reshape, Tensor.squeeze, Tensor.unsqueeze, Tensor.flatten, Tensor.contiguous, Tensor.clone,
+    Tensor.to, Tensor.float, Tensor.log, Tensor.exp, torch.squeeze, torch.flatten, torch.log, torch.exp,
+}  # fmt: skip
+IN_PLACE_ARITHMETIC = {Tensor.add_, Tensor.sub_, Tensor.mul_, Tensor.div_}
 MATMULS = {torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, Tensor.bmm}
 
 # nn.MultiheadAttention's function, made to run its body in the open, where it would hand itself to us again.
@@ -132,15 +138,17 @@ class Tap(TorchFunctionMode):
             return result
         if func in SQUASHES:
             before = args[0] if args else kwargs["input"]
-            if result.ndim <= 2:
-                self._squashed[result] = before
-            elif func in SOFTMAXES:
+            self._squashed[result] = before
+            if result.ndim > 2 and func in SOFTMAXES:
                 pending[result] = before
-        elif pending or self._squashed:
-            for operand in args[:2]:
-                for known in (pending, self._squashed) if isinstance(operand, Tensor) else ():
-                    if operand in known and operand.numel() == result.numel():
-                        known[result] = known[operand]
+            return result
+        if self._squashed and func in RESHAPES and args and args[0] in self._squashed:
+            self._squashed[result] = self._squashed[args[0]]
+        elif self._squashed and func in IN_PLACE_ARITHMETIC:
+            self._squashed.pop(args[0], None)
+        for operand in args[:2] if pending else ():
+            if isinstance(operand, Tensor) and operand in pending and operand.numel() == result.numel():
+                pending[result] = pending[operand]
         return result
 
     def _product(self, func: Any, args: Any) -> Written | None:

@@ -1,0 +1,96 @@
+"""Items with more inputs than one image. Images of one shape are laid side by side, and other values go beside them."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from attnscope.errors import InputError
+
+Beside = tuple[Tensor, ...]
+"""The inputs that are no images, such as tabular values."""
+
+
+class Parameters(NamedTuple):
+    """Of a model's `forward`."""
+
+    names: tuple[str, ...] = ()
+    required: int = 1
+
+    @classmethod
+    def of(cls, model: nn.Module) -> "Parameters":
+        own = inspect.signature(model.forward).parameters.values()
+        named = [x for x in own if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        return cls(tuple(x.name for x in named), sum(x.default is x.empty for x in named))
+
+
+ONE_IMAGE = Parameters()
+
+
+@dataclass(frozen=True)
+class CallForm:
+    """How a model is handed several inputs."""
+
+    names: tuple[str, ...]
+    images: tuple[str, ...]
+    """The names of those that lie side by side."""
+    by_name: bool
+    is_packed: bool
+    """Whether they go in as one tuple or dict."""
+
+    def arguments(self, images: Sequence[Tensor], beside: Beside) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        pictures, others = iter(images), iter(beside)
+        inputs = {name: next(pictures if name in self.images else others) for name in self.names}
+        if self.is_packed:
+            return (inputs if self.by_name else tuple(inputs.values()),), {}
+        return ((), inputs) if self.by_name else (tuple(inputs.values()), {})
+
+
+@dataclass(frozen=True)
+class Several:
+    """The inputs of one item, or of a batch, by name."""
+
+    inputs: dict[str, Any]
+    by_name: bool = False
+    is_packed: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return max(getattr(x, "ndim", 0) for x in self.inputs.values())
+
+    def __len__(self) -> int:
+        if len(lengths := {len(x) for x in self.inputs.values()}) > 1:
+            raise InputError(f"The inputs {', '.join(self.inputs)} differ in length: {sorted(lengths)}.")
+        return lengths.pop()
+
+    def __getitem__(self, row: int) -> "Several":
+        return Several({name: x[row] for name, x in self.inputs.items()}, self.by_name, self.is_packed)
+
+    def __iter__(self) -> Iterator["Several"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def laid_out(self) -> tuple[Tensor, Beside, CallForm]:
+        """Of one item: its images as one [channel, y, x], its other inputs, and the way back to a call."""
+        for name, value in self.inputs.items():
+            if not isinstance(value, Tensor | np.ndarray | np.number | int | float):
+                raise InputError(f"its input '{name}' is a {type(value).__name__}, and several inputs must be tensors")
+        tensors = {name: torch.as_tensor(x).detach().as_subclass(Tensor) for name, x in self.inputs.items()}
+        shape = next((x.shape for x in tensors.values() if x.ndim == 3 and x.is_floating_point()), None)
+        images = {name: x for name, x in tensors.items() if x.shape == shape and x.is_floating_point()}
+        if not images:
+            raise InputError("none of its inputs is a [channel, y, x] tensor of floats")
+        beside = tuple(x.to("cpu", copy=True) for name, x in tensors.items() if name not in images)
+        form = CallForm(tuple(tensors), tuple(images), self.by_name, self.is_packed)
+        return torch.cat(list(images.values()), 2), beside, form
+
+
+def stacked(rows: Sequence[Beside]) -> Beside:
+    """Of several items, as a batch."""
+    try:
+        return tuple(map(torch.stack, zip(*rows, strict=True)))
+    except (RuntimeError, ValueError) as error:
+        raise InputError("The inputs beside the images differ in shape from item to item. Pad them alike.") from error

@@ -1,0 +1,58 @@
+"""Which operation fed which, for all that depends on the image in one forward pass."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "linear", "mv", "addmv", "_cdist_forward", "_euclidean_dist")
+
+
+@dataclass(eq=False)
+class Node:
+    """The result of one operation. A view of it is the same node."""
+
+    op: str
+    index: int
+    shape: tuple[int, ...]
+    parents: list["Node"] = field(default_factory=list, repr=False)
+    off_grid: list["Node"] = field(default_factory=list, repr=False)
+    """The parents that hold a grid, of which it reads only a token that is no cell, such as the class token."""
+    values: "Node | None" = field(default=None, repr=False)
+    """What an attention matrix multiplied."""
+    module: str = ""
+    """Which module computed that attention."""
+
+    @property
+    def is_product(self) -> bool:
+        return self.op in PRODUCTS or "convolution" in self.op
+
+
+def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> set[Node]:
+    """`nodes` and all that fed them, but nothing beyond a node for which `stop` holds."""
+    found, queue = set[Node](), list(nodes)
+    while queue:
+        if (node := queue.pop()) not in found:
+            found.add(node)
+            queue += [] if stop(node) else node.parents
+    return found
+
+
+class Flow:
+    def __init__(self, images: Tensor) -> None:
+        self.source = Node("image", 0, tuple(images.shape))
+        self.count = 1
+        self._nodes = WeakIdKeyDictionary({images.untyped_storage(): self.source})
+
+    def node(self, tensor: Any) -> Node | None:
+        """None for what does not depend on the image, or does so only through whole numbers."""
+        return self._nodes.get(tensor.untyped_storage()) if isinstance(tensor, Tensor) else None
+
+    def add(self, op: str, inputs: Iterable[Tensor], output: Tensor, off_grid: Iterable[Tensor] = ()) -> None:
+        parents = list(dict.fromkeys(filter(None, map(self.node, inputs))))
+        if parents and (output.is_floating_point() or output.is_complex()):
+            node = Node(op, self.count, tuple(output.shape), parents, list(filter(None, map(self.node, off_grid))))
+            self._nodes[output.untyped_storage()] = node
+            self.count += 1
