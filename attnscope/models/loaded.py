@@ -9,6 +9,7 @@ from PIL import Image
 from torch import nn
 
 from attnscope.engine.inputs.source import Source
+from attnscope.engine.tracing.model_output import Output
 from attnscope.errors import InputError
 from attnscope.schema.preprocess import SETTINGS, Preprocess
 from attnscope.schema.run_info import AS_GIVEN, Choice, RunInfo, SettingSource
@@ -78,6 +79,8 @@ class Loaded:
     """Where the checkpoint states it."""
     is_published: bool = False
     """Whether these are the very weights that the published preprocessing belongs to."""
+    output: Output = None
+    """Which of its outputs the search for the preprocessing scores."""
 
     def info(self) -> RunInfo:
         return RunInfo(model=self.name, preprocess=self.preprocess, choices=self.choices, classes=self.classes)

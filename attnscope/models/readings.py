@@ -99,7 +99,7 @@ class Fits:
         self, loaded: Loaded, examples: Examples, targets: Sequence[Any], task_name: str | None = None
     ) -> None:
         self.model, self.examples, self._classes = loaded.model, examples, loaded.classes
-        self._targets, self._task_name = targets, task_name or loaded.task
+        self._targets, self._task_name, self._output = targets, task_name or loaded.task, loaded.output
         self._logits: dict[tuple[Preprocess, bool], np.ndarray] = {}
         self._distances: dict[tuple[Preprocess, int, int], float] = {}
         self._called: list[Any] = []
@@ -112,7 +112,8 @@ class Fits:
         ]
 
     def _call(self, images: Tensor) -> Tensor:
-        return model_output.tensors(model_output.call(self.model, images.to(*guard.placement(self.model))))[0]
+        output = model_output.call(self.model, images.to(*guard.placement(self.model)))
+        return model_output.pick(output, self._output)
 
     def _fastest(self, images: Tensor) -> AbstractContextManager[object]:
         for backend in BACKENDS:
