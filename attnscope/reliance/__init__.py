@@ -70,6 +70,8 @@ def measure(
     """`sources` are by split, held-out images first, and `predictions` tell their labels."""
     if reason := _why_not(predictions.get(next(iter(sources))), predictions.get("train")):
         return Reliance(omission=f"Shortcuts were not sought, since {reason}.")
+    if not engine.takes_images_alone:
+        return Reliance(omission="Shortcuts were not sought, since the model takes other inputs beside its images.")
     task, chosen = engine.task, choosing.choose(sources, predictions)
     sides = chosen.known, chosen.held_out
     labels = [n for n in chosen.labels if min(min(len(x.rows_of(n)), len(x.rows_without(n))) for x in sides) >= FEWEST]
