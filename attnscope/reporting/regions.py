@@ -4,7 +4,7 @@ import numpy as np
 
 from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.metrics.regions import MAX_AREA, RegionScores
-from attnscope.schema.capture import CLASS_MAPS, Capture
+from attnscope.schema.capture import Capture
 
 MOST_CLASSES = 40
 
@@ -48,6 +48,6 @@ def remarks(capture: Capture) -> list[str]:
     )
     if counts := [f"{rows.sum():,} {cause}" for cause, rows in left_out.items() if rows.any()]:
         line += f" Left out: {'; '.join(counts)}."
-    if scores.method not in CLASS_MAPS:
+    if scores.method == "rollout":
         line += f" There is no class map here, so these are of {scores.method}."
     return [line]

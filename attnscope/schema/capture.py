@@ -1,11 +1,13 @@
 """What a capture hands back: frozen data with named axes."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from attnscope import random_state
+from attnscope.errors import InputError, some
 from attnscope.intervals import finite_mean, mean_interval
 from attnscope.schema import predictions
 from attnscope.schema.display import ShownInNotebooks
@@ -63,18 +65,35 @@ class Capture(ImageTable, ShownInNotebooks):
 
     @property
     def maps(self) -> Arrays:
-        """[image, y, x] on the feature grid, by method. An empty map is all zeros."""
-        return under(self.arrays, "maps")
+        """[image, y, x] on the feature grid, by method, the `primary_method` first. An empty map is all zeros."""
+        found = under(self.arrays, "maps")
+        return {name: found[name] for name in dict.fromkeys([self.primary_method, *found]) if name}
 
-    @property
+    def maps_of(self, image_input: str) -> Arrays:
+        """`maps` for one of the images of a model that takes several, by its name in `info.image_inputs`."""
+        if image_input not in (names := self.info.image_inputs):
+            raise InputError(f"The model has no image input '{image_input}'. It has {some(names) or 'just one'}.")
+        place = names.index(image_input)
+        return {name: np.split(np.asarray(heat), len(names), 2)[place] for name, heat in self.maps.items()}
+
+    @cached_property
     def primary_method(self) -> str | None:
-        """The name of the model's default map."""
-        return next(iter(self.maps), None)
+        """The name of the map to show: the most faithful that explains a class, or else rollout.
+
+        That is by deletion and insertion where they were measured on these images, and otherwise by CLASS_MAPS.
+        """
+        stored, metrics = list(under(self.arrays, "maps")), self.metrics
+        names = [name for name in dict.fromkeys([*CLASS_MAPS, *stored]) if name in stored and name != "rollout"]
+        if len(names) < 2 or "random.deletion" not in metrics:
+            return next(iter(names or stored), None)
+        gain = {x: np.subtract(metrics[f"{x}.insertion"], metrics[f"{x}.deletion"]) for x in (*names, "random")}
+        # An empty map has no score, and is worth as much as a random order.
+        return max(names, key=lambda x: np.nansum(np.where(np.isnan(gain[x]), gain["random"], gain[x])))
 
     @property
     def region_method(self) -> str | None:
-        """The name of the map that is scored against regions: the best class map here, or else the default map."""
-        return next((name for name in CLASS_MAPS if name in self.maps), self.primary_method)
+        """The name of the map that is scored against regions, which is the one that is shown."""
+        return self.primary_method
 
     @property
     def layers(self) -> dict[str, Layer]:
