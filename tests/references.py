@@ -71,3 +71,23 @@ def package_cam(model, layer, images, kind="GradCAM", reshape=None):
 def tokens_to_grid(tokens):
     side = int((tokens.shape[1] - 1) ** 0.5)
     return tokens[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def signed_cam(scores, layer, target=None, grid=lambda features: features, call=-1):
+    """Grad-CAM before its ReLU, by plain autograd. `scores` runs the model and returns [image, class]."""
+    kept = []
+
+    def keep(module, inputs, output):
+        kept.append(output if output.requires_grad else output.requires_grad_())
+        return output.clone()
+
+    with layer.register_forward_hook(keep):
+        found = scores()
+    target = found.argmax(1) if target is None else torch.as_tensor(target).long().expand(len(found))
+    (gradient,) = torch.autograd.grad(found.gather(1, target[:, None]).sum(), kept[call])
+    return (grid(kept[call]) * grid(gradient).mean((2, 3), keepdim=True)).sum(1).detach()
+
+
+def won_pixels(scores):
+    """[image, class]: each class's [image, class, y, x] scores, summed where it is the highest."""
+    return torch.stack([(scores[:, n] * (scores.argmax(1) == n)).sum((1, 2)) for n in range(scores.shape[1])], 1)

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -103,8 +104,9 @@ def borrowed(model: nn.Module) -> Iterator[None]:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
         for module in model.modules():
             # Models cache things in evaluation mode, which would be stale after the next optimiser step.
+            # Those of transformers also add hooks at their first call, and would add them twice.
             state = vars(module)
-            contents = {name: dict(value) for name, value in state.items() if type(value) is dict}
+            contents = {name: dict(x) for name, x in state.items() if type(x) in (dict, OrderedDict)}
             undo.callback(_restore, state, dict(state), contents)
             state["training"] = False  # not eval(), which some modules use to merge weights
             if state.get("grad_checkpointing") is True:

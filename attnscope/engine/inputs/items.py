@@ -1,6 +1,6 @@
 """Telling the image from the target in whatever a data set yields."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,3 +106,8 @@ def unbatched(batch: Any, takes: Parameters = ONE_IMAGE) -> Iterator[tuple[Any, 
         raise InputError("its loader makes no batch of [image, channel, y, x] from it")
     has_rows = hasattr(labels, "__len__") and not isinstance(labels, Mapping | str) and len(labels) == len(images)
     return zip(images, labels if has_rows else [None] * len(images), strict=True)
+
+
+def single_items(item: Any, takes: Parameters) -> Iterable[Any]:
+    """Those of a batch, or else the item itself."""
+    return unbatched(item, takes) if getattr(image_and_label(item, takes)[0], "ndim", 0) == 4 else [item]

@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, Subset, default_collate
 
 from attnscope.data import listing
 from attnscope.engine.inputs import datasets, loaders
-from attnscope.engine.inputs.items import image_and_label, unbatched
+from attnscope.engine.inputs.items import image_and_label, single_items, unbatched
 from attnscope.engine.inputs.readers import DatasetReader, StreamReader
 from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import Source
@@ -48,7 +48,8 @@ def _of_stream(stream: Any, collate: loaders.Collate | None, may_cut: bool, take
     if not hasattr(stream, "__iter__"):
         raise InputError(f"A {type(stream).__name__} is not a tensor, a list of images, a Dataset or a path.")
     if hasattr(stream, "__next__") and not _is_stream(stream):  # It can be gone through only once.
-        if len(held := list(islice(stream, MAX_STREAMED + 1))) > MAX_STREAMED:
+        items = (x for item in stream for x in (single_items(item, takes) if collate is None else [item]))
+        if len(held := list(islice(items, MAX_STREAMED + 1))) > MAX_STREAMED:
             raise _too_long()
         return _of_dataset(held, collate, takes)
     reader = StreamReader(datasets.private_copy(stream), collate, takes=takes)

@@ -7,7 +7,7 @@ from typing import Any
 from attnscope.engine import guard
 from attnscope.engine.inputs import transforms
 from attnscope.engine.inputs.datasets import private_copy
-from attnscope.engine.inputs.items import as_target, further_targets, image_and_label, unbatched
+from attnscope.engine.inputs.items import as_target, further_targets, image_and_label, single_items, unbatched
 from attnscope.engine.inputs.loaders import Collate
 from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import RawImage
@@ -68,8 +68,7 @@ class StreamReader(DatasetReader):
 
     def _items(self) -> Iterator[Any]:
         for item in private_copy(self.dataset):  # so that every pass finds it as it was
-            is_batch = self.collate is None and getattr(image_and_label(item, self.takes)[0], "ndim", 0) == 4
-            yield from unbatched(item, self.takes) if is_batch else [item]
+            yield from single_items(item, self.takes) if self.collate is None else [item]
 
     def _item(self, row: int) -> Any:
         cursor = self._cursor

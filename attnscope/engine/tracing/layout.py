@@ -176,11 +176,14 @@ def channel_axis(codes: Tensor) -> int | None:
     return constant[0] if len(constant) == 1 else None
 
 
-def feature_layout(codes: Tensor, axis: int, size: Size) -> FeatureLayout:
-    """From the codes of one channel."""
+def feature_layouts(codes: Tensor, axis: int, size: Size) -> list[FeatureLayout]:
+    """From the codes of one channel. There are several where the batch holds views or frames of each image."""
     inner, mine = split_images(codes.reshape(-1, 1), size)
     tokens = place(codes.flatten()[mine][None], size)
-    if not tokens.grid or tokens.on_grid.sum() != tokens.count - tokens.prefix:
+    if not tokens.grid:
         raise NoLayout("it is no grid")
-    order = tokens.slots[0].argsort()[tokens.prefix : tokens.count]
-    return FeatureLayout(axis, Rows(inner, order.view(tokens.grid)))
+    counts = tokens.slots[tokens.on_grid].bincount()[tokens.prefix :]
+    if (counts != counts[0]).any() or counts[0] not in (1, len(codes) // 2):
+        raise NoLayout("it is no grid")
+    order = tokens.slots[0].argsort(stable=True)[tokens.prefix :][: counts.sum()]
+    return [FeatureLayout(axis, Rows(inner, cells)) for cells in order.view(*tokens.grid, -1).unbind(2)]

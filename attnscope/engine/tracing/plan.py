@@ -40,6 +40,7 @@ class Plan:
     """For each of an item's images, one for each branch."""
     has_class_token: bool = True
     head_reads_prefix: bool = False
+    bypasses_attention: bool = False
     images_mix: bool = False
     remarks: list[str] = field(default_factory=list)
     returns: str = ""
@@ -98,6 +99,8 @@ class Plan:
             return "the model takes several images"
         if any(not site.layout or site.layout.unmapped for site in sites):
             return "not every attention layer can be placed on the image"
+        if self.bypasses_attention:
+            return "a branch of the model runs beside its attention"
         if any(site.depth != index for index, site in enumerate(sites)):
             return "the attention layers run side by side, not one after another"
         return ""

@@ -41,6 +41,7 @@ KEEPS = _names(
     "rrelu_with_noise threshold native_dropout"
 )
 REDUCES = _names("sum mean amax amin max min var std var_mean std_mean linalg_vector_norm norm logsumexp prod")
+INDEXING = _names("index index_select gather _unsafe_index stack")
 DRAWS = _names("rand randn randint randperm rand_like randn_like")
 PRODUCTS = _names("mm bmm addmm baddbmm")
 
@@ -79,8 +80,8 @@ class Provenance(TorchDispatchMode):
         self.size = (images.shape[2], images.shape[3])
         self.paused = False
         self.flow = Flow(images)
-        self.has_lost_indices = False
-        """Whether whole numbers that depend on the image have left torch, and so may come back as any order."""
+        self.has_left_torch = False
+        """Whether values that depend on the image have gone to NumPy or Python, and so may come back as an order."""
         # By storage, so that views need no work and writes through a view are seen.
         self._shadows = WeakIdKeyDictionary()
         self._depths = WeakIdKeyDictionary()
@@ -165,6 +166,8 @@ class Provenance(TorchDispatchMode):
             codes = self.codes(args[0])
             places = func(torch.arange(1, codes.numel() + 1, dtype=torch.float64).view(codes.shape), *args[1:])
             return torch.cat([torch.tensor([PAD]), codes.flatten()])[places.long()]
+        if name in INDEXING and self.has_left_torch:
+            return torch.tensor(UNKNOWN)
         if name in MOVES:
             return self._moved(func, args, kwargs)
         if name == "masked_fill" and not self.follows(args[1]) and args[2] <= MASKED_BELOW:
@@ -185,9 +188,6 @@ class Provenance(TorchDispatchMode):
         return torch.tensor(UNKNOWN)
 
     def _moved(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        if self.has_lost_indices:
-            return torch.tensor(UNKNOWN)
-
         def stand_in(value: Any) -> Any:
             if not isinstance(value, Tensor):
                 return value
@@ -217,6 +217,14 @@ class Provenance(TorchDispatchMode):
         return columns if _varies(columns, -1) else torch.minimum(rows, columns)
 
     def _resized(self, codes: Tensor, size: torch.Size) -> Tensor:
+        """A batch that the model put together may hold mirrored images, or others than the one that is followed."""
+        found = self._divided(codes, size)
+        if found.ndim or codes.ndim != 4:
+            return found
+        rows = (torch.tensor(NONE) if (row > UNKNOWN).all() else self._divided(row, size) for row in codes.split(1))
+        return torch.cat([row.expand(1, 1, *size) for row in rows])
+
+    def _divided(self, codes: Tensor, size: torch.Size) -> Tensor:
         """A new grid divides the old one's area evenly, so equal grids get equal codes on every branch."""
         if codes.shape[2:] == size:
             return codes
@@ -234,10 +242,11 @@ class Provenance(TorchDispatchMode):
         y, x = start // width, start % width
         if _varies(y, 3) or _varies(x, 2):
             is_transposed = not (_varies(y, 2) or _varies(x, 3))
-            return self._resized(codes.mT, size[::-1]).mT if is_transposed else torch.tensor(UNKNOWN)
+            return self._divided(codes.mT, size[::-1]).mT if is_transposed else torch.tensor(UNKNOWN)
         for axis, steps in ((2, y.diff(dim=2)), (3, x.diff(dim=3))):
             if (steps < 0).any():
-                return self._resized(codes.flip(axis), size).flip(axis) if (steps < 0).all() else torch.tensor(UNKNOWN)
+                found = self._divided(codes.flip(axis), size) if (steps < 0).all() else torch.tensor(UNKNOWN)
+                return found.flip(axis) if found.ndim else found
         first, last = corners(whole)
 
         def edges(low: Tensor, high: Tensor, steps: Tensor, count: int) -> tuple[Tensor, Tensor]:

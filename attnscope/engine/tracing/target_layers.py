@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from attnscope.engine.tracing.flow import Node, ancestors
-from attnscope.engine.tracing.layout import FeatureLayout, NoLayout, Size, feature_layout
+from attnscope.engine.tracing.layout import FeatureLayout, NoLayout, Size, feature_layouts
 from attnscope.engine.tracing.places import Place
 from attnscope.errors import InputError, some
 
@@ -42,11 +42,20 @@ class Features:
     size: Size
 
     @cached_property
-    def target(self) -> TargetLayer | None:
+    def targets(self) -> list[TargetLayer]:
         try:
-            return TargetLayer(self.place, feature_layout(self.codes, self.channel_axis, self.size))
+            return [TargetLayer(self.place, x) for x in feature_layouts(self.codes, self.channel_axis, self.size)]
         except NoLayout:
-            return None
+            return []
+
+
+class Branches(NamedTuple):
+    layers: list[TargetLayer]
+    """The last grid of each."""
+    is_partial: bool
+    """Whether some branch has no grid."""
+    bypass_attention: bool
+    """Whether some branch neither leads to attention nor comes from it."""
 
 
 class _Step(NamedTuple):
@@ -98,7 +107,7 @@ def _is_inside(features: Features, attention: Node | None) -> bool:
 
 
 def _targets(found: Iterable[Features]) -> list[TargetLayer]:
-    return [x.target for x in sorted(found, key=lambda x: x.node.index) if x.target]
+    return [target for x in sorted(found, key=lambda x: x.node.index) for target in x.targets]
 
 
 class Grids:
@@ -115,12 +124,11 @@ class Grids:
             if found.node.parents and found.seen_at <= first_read.get(found.node, 0):
                 self._by_node.setdefault(found.node, []).append(found)
 
-    def last(self, excluded: set[Node]) -> tuple[list[TargetLayer], bool]:
-        """The last grid of each branch, and whether some branch has none."""
+    def last(self, excluded: set[Node]) -> Branches:
 
         def grid(step: _Step) -> Features | None:
             here = [] if step.is_off_grid or step.node in excluded else self._by_node.get(step.node, [])
-            return next((x for x in here if not _is_inside(x, step.attention) and x.target), None)
+            return next((x for x in here if not _is_inside(x, step.attention) and x.targets), None)
 
         def walk(skips_projections: bool, ends: set[Node]) -> set[_Step]:
             return _walk(self._scores, lambda x: [] if grid(x) or x.node in ends else _earlier(x, skips_projections))
@@ -134,7 +142,9 @@ class Grids:
         before = ancestors(parent for step in found if not step.is_direct for parent in step.node.parents)
         kept = {features for step, features in found.items() if step.is_direct or step.node not in before}
         is_partial = any(not step.node.parents and step.is_direct and not step.is_off_grid for step in steps)
-        return _targets(kept), is_partial
+        attended = ancestors(node for node in ancestors([self._scores]) if node.values)
+        is_beside = any(x.node not in attended and not any(y.values for y in ancestors([x.node])) for x in kept)
+        return Branches(_targets(kept), is_partial, is_beside)
 
     def _read(self) -> list[Features]:
         """The modules' outputs whose cells the scores depend on."""
@@ -152,7 +162,7 @@ class Grids:
         """The last call of that module on each branch."""
         read = self._read()
         name = name if any(x.place.module == name for x in self._features) else WRAPPERS.sub("", name)
-        calls = [x for x in read if x.place.module == name and x.target]
+        calls = [x for x in read if x.place.module == name and x.targets]
         before = ancestors(parent for x in calls for parent in x.node.parents)
         return _targets(x for x in calls if x.node not in before)
 
@@ -164,5 +174,5 @@ class Grids:
         usable = {x.place.module: x for x in reversed(self._read())}
         alike = difflib.get_close_matches(name, usable, 3)
         outermost = sorted(usable, key=lambda module: module.count("."))
-        names = [module for module in dict.fromkeys([*alike, *outermost[:40]]) if usable[module].target]
+        names = [module for module in dict.fromkeys([*alike, *outermost[:40]]) if usable[module].targets]
         return InputError(f"{why} '{name}'. " + (f"Choose from {some(names, 15)}." if names else "No layer has one."))

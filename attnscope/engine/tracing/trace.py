@@ -27,7 +27,7 @@ from attnscope.engine.tracing.target_layers import Features, Grids
 from attnscope.errors import InputError, ModelError, first_line, some
 
 Plans = WeakKeyDictionary[nn.Module, tuple[object, Plan]]
-LEAVE_TORCH = {Tensor.tolist, Tensor.numpy, Tensor.item, Tensor.__index__, Tensor.__int__, Tensor.__array__}
+TO_ARRAYS, TO_NUMBERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__}, {Tensor.item, Tensor.__index__, Tensor.__int__}
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,15 @@ class _Frame(NamedTuple):
 
 
 class _Indices(TorchFunctionMode):
-    """Tells the provenance when whole numbers that depend on the image leave torch."""
+    """Tells the provenance when values that could order the tokens leave torch."""
 
     def __init__(self, provenance: Provenance) -> None:
         super().__init__()
         self._provenance = provenance
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in LEAVE_TORCH and args[0].dtype == torch.int64 and self._provenance.follows(args[0]):
-            self._provenance.has_lost_indices = True
+        if func in TO_ARRAYS or (func in TO_NUMBERS and args[0].dtype == torch.int64):
+            self._provenance.has_left_torch |= self._provenance.follows(args[0])
         return func(*args, **(kwargs or {}))
 
 
@@ -209,11 +209,10 @@ class _Trace:
         node = self.flow.node(scores)
         assert node is not None
         grids = Grids(self.features, node)
-        if layer is None:
-            found, is_partial = grids.last(heads.pixel_scores(output, self.flow))
-            if found and is_partial:
-                self.plan.remarks.append("Grad-CAM leaves out a branch of the model that holds no grid of features.")
-        elif not (found := grids.named(layer)):
+        found, is_partial, self.plan.bypasses_attention = grids.last(heads.pixel_scores(output, self.flow))
+        if layer is None and found and is_partial:
+            self.plan.remarks.append("Grad-CAM leaves out a branch of the model that holds no grid of features.")
+        if layer is not None and not (found := grids.named(layer)):
             self.refusal = grids.refusal(layer, dict(model.named_modules()))
         self.plan.target_layers = [found]
 
