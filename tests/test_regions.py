@@ -268,7 +268,7 @@ def boxed(tmp_path_factory):
 
 def test_the_class_map_is_added_and_its_scores_are_shown_by_class(boxed, cli, capsys):
     found = attnscope.open_run(boxed / "boxes").load()
-    assert (list(found.maps), found.primary_method) == (["rollout", "chefer"], "rollout")
+    assert (list(found.maps), found.primary_method) == (["chefer", "rollout"], "chefer")
     printing.captured(attnscope.open_run(boxed / "boxes"), Path("sheet.png"))
     printed = capsys.readouterr().out
     table = found.table()

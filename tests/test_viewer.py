@@ -78,7 +78,7 @@ def test_every_page(page, port):
     press(page, "Stability")
     sees(page, re.compile(r"Stability -?\d"))
     press(page, "Compare")
-    for text in ("vit: rollout", "resnet: gradcam", "Balanced accuracy"):
+    for text in ("vit: chefer", "resnet: gradcam", "Balanced accuracy"):
         sees(page, text)
     page.reload()
     sees(page, "1 to 8 of 10")
