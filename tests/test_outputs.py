@@ -342,9 +342,24 @@ def test_runs_show_a_class_map_unless_attention_alone_is_asked_for():
     close(np.asarray(shown.maps["chefer"]), references.chefer(model, data.tensors[0], 2).view(4, 4, 4))
 
 
+def test_a_recorder_gives_the_held_out_probes_a_class_map_at_every_step():
+    model, data = vit(), TensorDataset(noise(4), torch.arange(4))
+    with attnscope.Recorder(model, "run", data, data, quiet=True) as recorder:
+        recorder.record(0)
+    held_out, train = (attnscope.open_run("run").load(0, split) for split in ("val", "train"))
+    assert (list(held_out.maps), list(train.maps)) == (["chefer", "rollout"], ["rollout"])
+
+
 def test_measured_faithfulness_picks_the_map_that_is_shown_and_judged():
     files = sorted((SAMPLES / "images/dent").iterdir())[:3]
     found = attnscope.capture(SAMPLES / "ckpt.pt", files, methods=["gradcam", "hirescam"], faithfulness=True)
     gain = {x: np.nansum(found.metrics[f"{x}.insertion"] - found.metrics[f"{x}.deletion"]) for x in found.maps}
     assert gain["hirescam"] > gain["gradcam"]
     assert next(iter(found.maps)) == found.primary_method == found.region_method == "hirescam"
+
+
+@pytest.mark.parametrize("name", ["frames_in_channels", "slices_through_3d_convolutions", "retinanet"])
+def test_clips_volumes_and_pyramids(name):
+    from benchmarks import situations
+
+    assert situations.outcome(getattr(situations, name)) == "right"

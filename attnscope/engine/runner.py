@@ -18,7 +18,7 @@ from attnscope.engine.inputs.source import LoadedImage
 from attnscope.engine.reduction import weights_for
 from attnscope.engine.tracing.trace import Focus, plan_for
 from attnscope.errors import InputError, ModelError, first_line
-from attnscope.schema.capture import CLASS_MAPS, HEAD_METRICS
+from attnscope.schema.capture import HEAD_METRICS
 from attnscope.schema.image_table import Arrays
 from attnscope.tasks import Task, task_for
 from attnscope.tasks.segmentation import Segmentation
@@ -66,6 +66,8 @@ class Engine:
         self.methods, notes = methods.choose(self.plan, asked)
         if self.focus.layer is not None and not any(methods.METHODS[name].reads_layer for name in self.methods):
             self.methods.append("gradcam")
+        self.added: list[str] = []
+        """Those of `methods` that came by `add_class_map`."""
         self.notes = self.plan.notes() + notes
         self.full_attention, self.precision = full_attention, precision
         self.batch_size = batch_size or _batch_size(self.device, bool(self.plan.sites), precision != "float32", shape)
@@ -99,15 +101,16 @@ class Engine:
             return first_line(error)
         return ""
 
-    def add_class_map(self, preferred: Sequence[str] = CLASS_MAPS) -> None:
-        """Also make the first of these that the model can give. Nobody asked for it, so a failure is only noted."""
-        for name in (name for name in preferred if not methods.METHODS[name].obstacle(self.plan)):
-            if name in self.methods:
-                return
-            if not (failure := self.failure_of(name)):
-                self.methods.append(name)
-                return
+    def add_class_map(self) -> None:
+        """Also make the best class map that the model can give. Nobody asked for it, so a failure is only noted."""
+        name = methods.class_map(self.plan)
+        if name is None or name in self.methods:
+            return
+        if failure := self.failure_of(name):
             self.notes.append(f"No {name}: {failure}")
+        else:
+            self.methods.append(name)
+            self.added.append(name)
 
     def bytes_per_image(self) -> int:
         per_head = [

@@ -36,7 +36,9 @@ def view_stability(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor
         batch = torch.cat([views[view]() for view in group])
         classes = None if targets is None else targets.repeat(len(group))
         others = tuple(torch.cat([x] * len(group)) for x in beside)
-        for method, found in under(engine.start(batch, classes, layers=False, beside=others)(), "maps").items():
+        for method, found in under(
+            engine.start(batch, classes, list(maps), layers=False, beside=others)(), "maps"
+        ).items():
             for view, seen in zip(group, np.split(found, len(group)), strict=True):
                 heat, shift = maps[method], max(round(seen.shape[2] / cells), 1)
                 if view == "shift":

@@ -23,7 +23,7 @@ from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, ModelError, RunError
 from attnscope.models import checkpoint_folders
 from attnscope.models.loaded import Request, Stated
-from attnscope.schema.capture import CLASS_MAPS, Capture
+from attnscope.schema.capture import Capture
 from attnscope.schema.preprocess import Preprocess
 from attnscope.schema.run_info import RunIdentity, RunInfo
 from attnscope.store import writer
@@ -135,7 +135,7 @@ def capture(
     stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
     focus, views = Focus(output, layer), SUBSAMPLE if stability else 0
-    options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus, class_maps=())
+    options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus, class_map=False)
     with ExitStack() as undo:
         undo.enter_context(_own_state(images))
         prepared = prepare(model, images, masks, request, hints, focus, device, progress)
@@ -272,7 +272,7 @@ def capture_run(
     stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
     focus, views = Focus(output, layer), SUBSAMPLE if stability else 0
-    options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus, CLASS_MAPS)
+    options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus)
     place = None if out is None else Path(out).expanduser()
     found = None
     if isinstance(model, str | os.PathLike) and checkpoint_folders.holds_checkpoints(

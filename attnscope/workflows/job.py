@@ -19,7 +19,6 @@ from attnscope.engine.runner import Engine, Waiting
 from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, ModelError, some
 from attnscope.metrics import table
-from attnscope.schema.capture import CLASS_MAPS
 from attnscope.schema.image_table import Arrays, under
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.predictions import Predictions
@@ -30,8 +29,6 @@ from attnscope.workflows.labelling import class_count
 
 SUBSAMPLE = 64
 """How many images of a split get the extra passes for view stability and faithfulness."""
-CHEAP_CLASS_MAPS = ("gradcam",)
-"""For every step of a training. Its gradient goes back through one block, where chefer's goes through all."""
 Shard = tuple[Arrays, dict[str, str]]
 """The arrays of some images, and the files among them that were skipped."""
 ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
@@ -49,8 +46,8 @@ class JobOptions:
     precision: str = "float32"
     batch_size: int | None = None
     focus: Focus = field(default_factory=Focus)
-    class_maps: Sequence[str] = CHEAP_CLASS_MAPS
-    """Where no `methods` are named, the first of these that the model can give is made too."""
+    class_map: bool = True
+    """Whether the best map that explains a class is made too, where no `methods` are named."""
 
     def __post_init__(self) -> None:
         map_methods.normalised(self.methods)
@@ -61,8 +58,8 @@ class JobOptions:
         """For items like `example`, with the targets of that manifest."""
         settings = (self.methods, self.full_attention, self.precision, self.batch_size)
         engine = Engine(model, tuple(example.values.shape), *settings, self.focus, example, class_count(targets))
-        if has_regions or not (self.methods or self.focus.layer):
-            engine.add_class_map(CLASS_MAPS if has_regions else self.class_maps)
+        if has_regions or (self.class_map and not self.methods and not self.focus.layer):
+            engine.add_class_map()
         if engine.plan.image_count > 1:
             engine.notes.append("View stability is not measured, since the model takes several images.")
         return engine
@@ -84,6 +81,7 @@ class Job:
     """The class that maps explain."""
     faithfulness: bool = False
     tick: Callable[[int], None] = field(default=lambda images: None)
+    makes_added_maps: bool = True
 
     def __post_init__(self) -> None:
         task = self.engine.task
@@ -154,11 +152,13 @@ class Job:
 
     def _started(self, source: Source, shards: Sequence[Sequence[int]], with_maps: bool) -> Started:
         engine = self.engine
+        names = [name for name in engine.methods if self.makes_added_maps or name not in engine.added]
 
         def start(chunk: feed.Chunk) -> Waiting:
             beside = stacked([item.beside for item in chunk.items.values()])
             if with_maps:
-                return engine.start(chunk.images, self._explained(source, chunk.items), tick=self.tick, beside=beside)
+                targets = self._explained(source, chunk.items)
+                return engine.start(chunk.images, targets, names, tick=self.tick, beside=beside)
             return engine.start(chunk.images, names=(), layers=False, tick=self.tick, beside=beside)
 
         chunks = feed.chunks(source, shards, engine.shape, engine.device, lambda: engine.batch_size)

@@ -48,7 +48,8 @@ def _scored_output(loaded: Loaded, source: Source, focus: Focus) -> model_output
         return focus.output
     shape = (len(loaded.preprocess.mean), *loaded.preprocess.size)
     # At a size that the model does not take, the search still has to find one that it does.
-    with guard.borrowed(loaded.model), torch.no_grad(), suppress(RuntimeError, AssertionError, ValueError, ModelError):
+    failures = RuntimeError, AssertionError, ValueError, TypeError, ModelError
+    with guard.borrowed(loaded.model), torch.no_grad(), suppress(*failures):
         output = model_output.call(loaded.model, torch.zeros(1, *shape).to(*guard.placement(loaded.model)))
         if len(model_output.tensors(output)) > 1:
             head = plan_for(loaded.model, shape, label_classes=class_count(source.manifest)).logits

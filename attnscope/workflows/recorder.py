@@ -70,7 +70,7 @@ class Recorder:
         train: The training images, as a Dataset, a loader or a folder.
         val: The held-out images, in the same forms.
         probes: How many images of each split get maps. They are fixed, and taken from each class in turn.
-        methods: More maps than the model's default one. By default Grad-CAM; ["rollout"] is attention alone.
+        methods: More maps than the model's default one. By default its best class map; ["rollout"] is attention alone.
         output: A key or index into what the model returns, or a function from that to the scores.
         layer: The name of the module for Grad-CAM.
         preprocess: How folders are read. By default with the model's published settings.

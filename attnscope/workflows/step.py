@@ -1,7 +1,7 @@
 """Writing one step of a run. Captures, the Recorder and training all do it here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -74,8 +74,10 @@ def record_step(
     shards = {split: Shards(Folder(to.path), step, split, -(-len(x) // size), info) for split, x in sources.items()}
     if to.writer and not to.resumes:
         to.writer.clear_unfinished(step)
-    for split, source in sources.items():
-        _write_shards(job, source, shards[split], size, to)
+    for number, (split, source) in enumerate(sources.items()):
+        # A class map doubles a transformer's work, so at every step of a training only the held-out probes get it.
+        is_full = number == 0 or info.kind != RunKind.TRAINING or info.has_regions
+        _write_shards(replace(job, makes_added_maps=is_full), source, shards[split], size, to)
     if to.world > 1:
         ranks.gathered()
     if to.writer is None:

@@ -36,7 +36,8 @@ def _of_dict(item: Mapping[str, Any], takes: Parameters) -> Several | None:
     required = takes.names[: takes.required]
     if required == ("batch",):
         inputs = {key: x for key, x in item.items() if key not in TARGET_KEYS and not isinstance(x, str | list)}
-        return Several(inputs, by_name=True, is_packed=True)
+        has_several = sum("float" in str(getattr(x, "dtype", type(x))) for x in inputs.values()) > 1
+        return Several(inputs, by_name=True, is_packed=True) if has_several else None
     if takes.required > 1 and not set(required) <= item.keys():
         raise InputError(f"The model takes {some(list(required))}, and the items have the keys {some(list(item))}.")
     names = [name for name in takes.names if name in item and (name in required or name not in TARGET_KEYS)]
@@ -65,7 +66,7 @@ def _several_and_label(item: Any, takes: Parameters) -> tuple[Several | None, An
         return _of_dict(item, takes), image_and_label(item)[1]
     if not isinstance(item, tuple | list) or isinstance(item[0], Several):
         return None, None
-    if isinstance(item[0], Mapping | tuple | list):
+    if isinstance(item[0], Mapping | tuple | list) and len(item[0]) > 1:
         several = _of_dict(item[0], takes) if isinstance(item[0], Mapping) else _in_order(item[0], takes)
         return several, image_and_label(item)[1]
     if not 2 <= takes.required <= len(item):

@@ -47,6 +47,8 @@ def chefer(done: Pass) -> Tensor:
 
 def legrad(done: Pass) -> Tensor:
     """Bousselham et al., 2025."""
+    if not done.block_means:
+        raise ModelError("legrad needs modules that return each block's output, and this model has none (try chefer).")
     seeds = _gradients(done.block_score, done.block_means)
     maps = []
     for (matrix, arrange), tokens, seed, weights in zip(

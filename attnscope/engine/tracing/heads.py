@@ -16,6 +16,7 @@ from attnscope.errors import InputError
 Unsquash = Callable[[Tensor], Tensor]
 FEATURE_KEY = re.compile(r"embed|feat|hidden|pool", re.IGNORECASE)
 ACTIVATIONS = {"relu", "leaky_relu", "gelu", "silu", "hardswish", "hardtanh", "elu", "mish", "tanh", "_prelu_kernel"}
+POOLS = {"mean", "avg_pool2d", "_adaptive_avg_pool2d", "adaptive_max_pool2d"}
 DENSE_STRIDE = 4
 """A grid with no telling name must be at least this fine to be read as a segmentation."""
 
@@ -161,3 +162,11 @@ def pixel_scores(output: Any, flow: Flow) -> set[Node]:
     found = (_candidate(x, flow, lambda tensor: tensor) for x in model_output.named(output).values())
     dense = [x for x in found if x and x.is_dense and x.last_layer.is_product and not x.is_activated]
     return {node for x in dense for node in x.tail if node.index >= x.last_layer.index}
+
+
+def anchor_scores(scores: Node) -> set[Node]:
+    """The nodes that hold a detector's scores already: from the convolutions whose probabilities `scores` are."""
+    tail = ancestors([scores], _has_weights)
+    ops = {node.op for node in tail}
+    are_convolutions = all("convolution" in node.op for node in tail if _has_weights(node))
+    return tail if are_convolutions and ops & {"sigmoid", "_softmax"} and not ops & (ACTIVATIONS | POOLS) else set()

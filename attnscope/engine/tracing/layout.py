@@ -167,23 +167,24 @@ class FeatureLayout:
 
 
 def channel_axis(codes: Tensor) -> int | None:
-    """The one axis along which the place does not change."""
+    """The one axis along which the place does not change, apart from a volume's depth."""
     constant = [
         axis
         for axis, length in enumerate(codes.shape)
         if length > 1 and all(torch.equal(codes.select(axis, 0), codes.select(axis, n)) for n in (1, length // 2, -1))
     ]
-    return constant[0] if len(constant) == 1 else None
+    is_volume = codes.ndim == 5 and constant == [1, 2]
+    return constant[0] if len(constant) == 1 or is_volume else None
 
 
 def feature_layouts(codes: Tensor, axis: int, size: Size) -> list[FeatureLayout]:
-    """From the codes of one channel. There are several where the batch holds views or frames of each image."""
+    """From the codes of one channel. There are several for the views, frames or slices of each image."""
     inner, mine = split_images(codes.reshape(-1, 1), size)
     tokens = place(codes.flatten()[mine][None], size)
     if not tokens.grid:
         raise NoLayout("it is no grid")
     counts = tokens.slots[tokens.on_grid].bincount()[tokens.prefix :]
-    if (counts != counts[0]).any() or counts[0] not in (1, len(codes) // 2):
+    if (counts != counts[0]).any() or counts[0] not in (1, len(codes) // 2, codes.shape[1] if codes.ndim == 4 else 1):
         raise NoLayout("it is no grid")
     order = tokens.slots[0].argsort(stable=True)[tokens.prefix :][: counts.sum()]
     return [FeatureLayout(axis, Rows(inner, cells)) for cells in order.view(*tokens.grid, -1).unbind(2)]

@@ -218,6 +218,8 @@ class Provenance(TorchDispatchMode):
 
     def _resized(self, codes: Tensor, size: torch.Size) -> Tensor:
         """A batch that the model put together may hold mirrored images, or others than the one that is followed."""
+        if codes.ndim == 5 and size[1:].numel() > 1 and not _varies(codes, 2):  # slices of one view, as in a scan
+            return self._resized(codes[:, :, 0], size[1:]).expand(len(codes), 1, *size[1:])[:, :, None]
         found = self._divided(codes, size)
         if found.ndim or codes.ndim != 4:
             return found

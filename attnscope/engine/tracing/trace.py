@@ -209,7 +209,8 @@ class _Trace:
         node = self.flow.node(scores)
         assert node is not None
         grids = Grids(self.features, node)
-        found, is_partial, self.plan.bypasses_attention = grids.last(heads.pixel_scores(output, self.flow))
+        no_features = heads.pixel_scores(output, self.flow) | heads.anchor_scores(node)
+        found, is_partial, self.plan.bypasses_attention = grids.last(no_features)
         if layer is None and found and is_partial:
             self.plan.remarks.append("Grad-CAM leaves out a branch of the model that holds no grid of features.")
         if layer is not None and not (found := grids.named(layer)):
