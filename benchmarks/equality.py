@@ -52,7 +52,12 @@ def models() -> Iterator[tuple[str, nn.Module, str, int | None]]:
     yield "vit-pytorch SimpleViT", simple, "transformer", 0
     small: dict[str, Any] = {"encoder_name": "mobilenet_v2", "encoder_weights": None, "encoder_depth": 3, "classes": 4}
     yield "smp U-Net", smp.Unet(decoder_channels=(16, 8, 8), **small), "decoder", None
-    yield "smp LinkNet", smp.Linknet(**small), "decoder", None
+    yield (
+        "smp FPN",
+        smp.FPN(decoder_pyramid_channels=8, decoder_segmentation_channels=64, **small | {"encoder_depth": 5}),
+        "decoder",
+        None,
+    )
 
 
 def package_map(model: nn.Module, layer: str, prefix: int | None, kind: str, image: Tensor, target: int) -> np.ndarray:

@@ -240,6 +240,12 @@ def test_a_residual_sum_that_no_module_returns(add):
     close(found.maps["hirescam"], found.maps["gradcam"], 1e-3)
 
 
+def test_a_head_that_reads_the_class_token_and_the_cells_is_mapped_where_it_reads_them():
+    model, images = transformers.Dinov2ForImageClassification(transformers.Dinov2Config(**TINY_VIT)).eval(), noise()
+    expected = signed_cam(lambda: model(images).logits, model.dinov2.layernorm, grid=tokens_to_grid)
+    equals_gradcam(attnscope.capture(model, images, methods=["gradcam"]), expected)
+
+
 def test_blocks_whose_parent_adds_the_residuals():
     from vit_pytorch import ViT
 

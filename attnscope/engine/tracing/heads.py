@@ -161,7 +161,7 @@ def pixel_scores(output: Any, flow: Flow) -> set[Node]:
     """The nodes that hold a segmentation's scores already, and so are no features."""
     found = (_candidate(x, flow, lambda tensor: tensor) for x in model_output.named(output).values())
     dense = [x for x in found if x and x.is_dense and x.last_layer.is_product and not x.is_activated]
-    return {node for x in dense for node in x.tail if node.index >= x.last_layer.index}
+    return {node for x in dense for node in x.tail if node.is_product or not _has_weights(node)}
 
 
 def anchor_scores(scores: Node) -> set[Node]:

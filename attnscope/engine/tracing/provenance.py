@@ -139,8 +139,9 @@ class Provenance(TorchDispatchMode):
                     codes = self._rule(name, func, args, kwargs, output).expand(output.shape)
                 except (RuntimeError, IndexError, TypeError, AttributeError):  # a form that its rule does not know
                     codes = torch.tensor(UNKNOWN)
-                picks_off_grid = name in MOVES and self._is_off_grid(codes, inputs[0])
-                self.flow.add(name, inputs, output, inputs if picks_off_grid else off_grid)
+                picked = inputs[:1] if name in MOVES and self._is_off_grid(codes, inputs[0]) else []
+                # Boxes say where to pool, and get no gradient from it.
+                self.flow.add(name, inputs[:1] if "roi_" in name else inputs, output, off_grid + picked)
                 self.assign(output, codes, self.depth(*inputs))
         return result
 

@@ -73,16 +73,17 @@ class _Step(NamedTuple):
 def _before_projection(values: Node) -> Node:
     """What an attention's values are a linear map of, if they are."""
     node = values
-    while len(node.parents) == 1 and node.op in ("clone", "_to_copy", "add"):
+    while len(node.parents) == 1 and node.op in ("clone", "_to_copy", "add", "_softmax"):
         node = node.parents[0]
     return node.parents[0] if node.op in ("mm", "addmm", "linear") and node.parents[0].parents else values
 
 
 def _earlier(step: _Step, skips_projections: bool) -> list[_Step]:
     node = step.node
-    if node.values:
-        return [_Step(_before_projection(node.values) if skips_projections else node.values, False, node, False)]
-    is_off_grid = step.is_off_grid and not (node.is_product and len(node.parents) > 1)  # which mixes tokens
+    is_off_grid = step.is_off_grid
+    if node.values or (is_off_grid and node.is_product and len(node.parents) > 1):  # The latter is linear attention.
+        mixed = [node.values] if node.values else node.parents
+        return [_Step(_before_projection(x) if skips_projections else x, False, node, False) for x in mixed]
     return [
         _Step(parent, is_off_grid or parent in node.off_grid, step.attention, step.is_direct and not is_off_grid)
         for parent in node.parents
