@@ -12,13 +12,6 @@ from attnscope.cli import options
 from attnscope.errors import InputError, RunError, first_line
 
 
-def _numbers(text: str | None, flag: str, kind: type) -> tuple[Any, ...] | None:
-    try:
-        return None if text is None else tuple(kind(part) for part in text.replace("x", ",").split(","))
-    except ValueError as error:
-        raise InputError(f"{flag} takes numbers with commas between them, not '{text}'.") from error
-
-
 def _output(text: str | None) -> Any:
     """The key, or the function that it names."""
     if text is None or ":" not in text:
@@ -61,7 +54,8 @@ def capture(
     bgr: Annotated[bool | None, Option("--bgr/--no-bgr", help="Give the channels in OpenCV's order.")] = None,
     mean: Annotated[str | None, Option(help="The normalisation's mean, such as 0.5,0.5,0.5.")] = None,
     std: Annotated[str | None, Option(help="The normalisation's deviation.")] = None,
-    levels: Annotated[str | None, Option(help="LOW,HIGH: black and white in 16-bit and float files.")] = None,
+    levels: Annotated[str | None, Option(help="Black and white in deep files: LOW,HIGH, window or minmax.")] = None,
+    bands: Annotated[str | None, Option(help="Which bands of a TIFF the model gets, such as 4,3,2.")] = None,
     upright: Annotated[bool | None, Option("--upright/--no-upright", help="Apply the EXIF orientation.")] = None,
     on_white: Annotated[bool | None, Option("--on-white/--no-on-white", help="Lay transparency on white.")] = None,
     classes: Annotated[str | None, Option(help="A,B,...: the classes in the order of the model's outputs.")] = None,
@@ -95,8 +89,8 @@ def capture(
         split_column=split_column,
         group_column=group_column,
     )
-    sides = _numbers(size, "--size", int)
-    means, deviations = _numbers(mean, "--mean", float), _numbers(std, "--std", float)
+    sides = options.numbers(size, "--size", int)
+    means, deviations = options.numbers(mean, "--mean", float), options.numbers(std, "--std", float)
     is_first = int(os.environ.get("RANK", 0)) == 0
     if is_first:
         printing.notice(f"Loading {model}")
@@ -126,7 +120,8 @@ def capture(
         interpolation=interpolation,
         gray=gray,
         bgr=bgr,
-        levels=_numbers(levels, "--levels", float),
+        levels=levels if levels and levels.isalpha() else options.numbers(levels, "--levels", float),
+        bands=options.numbers(bands, "--bands", int),
         upright=upright,
         on_white=on_white,
         classes=classes.split(",") if classes else None,

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,8 +17,9 @@ from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import some
 from attnscope.progress import console as notices
-from attnscope.reporting import cues, performance, summaries
+from attnscope.reporting import cues, improvement_table, layer_tables, performance, summaries
 from attnscope.schema.findings import Diagnosis
+from attnscope.schema.improvement import Improvement
 from attnscope.store.reader import Run
 
 if TYPE_CHECKING:
@@ -106,11 +106,10 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
             _table(*classes)
     if evidence.predictions:
         _reliance(evidence)
-    if found.heads:
-        tallies = ((name, Counter(heads)) for name, heads in found.heads.items())
-        _table(
-            ["Layer", "Heads"], ([name, ", ".join(f"{n} {kind}" for kind, n in t.most_common())] for name, t in tallies)
-        )
+    if found.notes:
+        console.print(plain("\n" + "\n".join(found.notes)))
+    for table in layer_tables.tables(run, evidence, found):
+        _table(*table)
     for finding in found.findings:
         say(f"\n{finding.title} ({finding.value:.3g}; threshold {finding.threshold:.3g})", "bold yellow")
         for line in (finding.message, *(f"- {item}" for item in finding.evidence[:5]), f"Next: {finding.next_step}"):
@@ -119,6 +118,18 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         say(f"\nSee the pictures: attnscope report {shlex.quote(str(run.path))}")
     for line in found.advice:
         console.print(f"\n{line}")
+    if found.verdict in ("overfitting", "underfitting", "diverged"):
+        say(f"\nTo try the remedies on these images: attnscope improve {shlex.quote(str(run.path))}")
+
+
+def improvement(found: Improvement) -> None:
+    _table(*improvement_table.rows(found))
+    console.print(plain(" ".join([found.summary, *found.notes])))
+    say(f"\nCheckpoint: {found.checkpoint}")
+    if found.command:
+        say(f"Made by: {found.command}")
+        paths = (found.checkpoint, str(Path(found.checkpoint).with_name("split.csv")))
+        say(f"Next, to see whether it overfits or cheats: attnscope capture {shlex.join(paths)}")
 
 
 def as_json(found: Diagnosis) -> None:

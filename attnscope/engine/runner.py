@@ -1,5 +1,6 @@
 """A model made ready to turn batches of images into arrays."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -92,6 +93,12 @@ class Engine:
     def takes_images_alone(self) -> bool:
         """Otherwise `logits` and `start` also need each item's other inputs, as `beside`."""
         return not self._example_beside
+
+    def plain(self) -> "Engine":
+        """The same, without a fast path."""
+        engine = copy.copy(self)
+        engine._backend = None
+        return engine
 
     def failure_of(self, name: str) -> str:
         """Why a method that suits the model's layers fails when it is run, or nothing."""

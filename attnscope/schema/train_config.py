@@ -42,6 +42,10 @@ class TrainConfig:
     dropout: float
     drop_path: float
     attention_dropout: float
+    mimetic: bool = False
+    conv_stem: bool = False
+    blank: tuple[float, ...] | None = None
+    methods: list[str] | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -52,6 +56,8 @@ class TrainConfig:
         for name in ("warmup", "smoothing", "dropout", "drop_path", "attention_dropout"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name} is a share, from 0 to below 1, not {getattr(self, name)}.")
+        if self.pretrained and (self.mimetic or self.conv_stem):
+            raise InputError("--mimetic and --conv-stem are for new weights, and would undo --pretrained.")
 
     def options(self) -> dict[str, Any]:
         """The keyword arguments of `attnscope.train`."""

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from timm.layers import PatchEmbed
+from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from attnscope.errors import ModelError, first_line
 from attnscope.models import architectures
 from attnscope.schema.train_config import TrainConfig
+from attnscope.training.mimetic import mimetic_init
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,12 @@ def recipe_for(name: str, pretrained: bool) -> Recipe:
     return named
 
 
-def _takes(arch: str, name: str, value: Any) -> bool:
+def settings_of(name: str, pretrained: bool) -> dict[str, Any]:
+    """What a recipe gives to a `TrainConfig`."""
+    return {key: x for key, x in vars(recipe_for(name, pretrained)).items() if key not in ("arch", "optimiser")}
+
+
+def takes(arch: str, name: str, value: Any) -> bool:
     try:
         architectures.outline(arch, {name: value})
     except (TypeError, AssertionError):
@@ -82,10 +90,19 @@ def _takes(arch: str, name: str, value: Any) -> bool:
     return True
 
 
+def is_plain_vit(arch: str) -> bool:
+    model = architectures.outline(arch, {})
+    return type(model) is VisionTransformer and type(model.patch_embed) is PatchEmbed
+
+
 def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict[str, Any]]:
     """The model, and the arguments that a checkpoint needs to build it again."""
     arguments = {"num_classes": classes, **config.arguments}
-    if _takes(arch, "img_size", config.size):
+    if config.conv_stem:
+        if not is_plain_vit(arch):
+            raise ModelError(f"--conv-stem is for timm's plain ViTs, and {arch} is none.")
+        arguments["conv_stem"] = True
+    if takes(arch, "img_size", config.size):
         arguments["img_size"] = config.size
     rates = {
         "drop_rate": config.dropout,
@@ -93,16 +110,17 @@ def build(arch: str, config: TrainConfig, classes: int) -> tuple[nn.Module, dict
         "attn_drop_rate": config.attention_dropout,
     }
     rates = {name: rate for name, rate in rates.items() if rate}
-    if "attn_drop_rate" in rates and not _takes(arch, "attn_drop_rate", config.attention_dropout):
+    if "attn_drop_rate" in rates and not takes(arch, "attn_drop_rate", config.attention_dropout):
         raise ModelError(f"{arch} has no attention dropout to set.")
     if config.pretrained and arch.startswith(architectures.TORCHVISION):
         raise ModelError("--pretrained takes its weights from timm. Name a timm model.")
     try:
-        return architectures.build(
-            arch, arguments | rates | ({"pretrained": True} if config.pretrained else {})
-        ), arguments
+        model = architectures.build(arch, arguments | rates | ({"pretrained": True} if config.pretrained else {}))
     except ModelError:
         raise
     except Exception as error:
         what = "fetched with pretrained weights" if config.pretrained else "built"
         raise ModelError(f"{arch} cannot be {what}: {first_line(error)}") from error
+    if config.mimetic:
+        mimetic_init(model, config.seed)
+    return model, arguments
