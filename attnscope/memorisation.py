@@ -91,6 +91,8 @@ def measure(
     engine: Engine, sources: Mapping[str, Source], train: Predictions, held_out: Predictions, progress: bool = False
 ) -> Memorisation:
     """`sources` are by split. The predictions tell which of their images count, and the labels."""
+    if engine.plan.form:
+        return Memorisation(omission=f"{NOT_MEASURED}: the model takes several inputs.")
     if freezing.mean_bytes(engine) > MAX_ATTENTION_BYTES:
         return Memorisation(omission=f"{NOT_MEASURED}: one image's attention is past the limit of 1 GiB.")
     freezer = Freezer(engine) if engine.plan.layers else BranchFreezer(engine)

@@ -28,7 +28,7 @@ def _answers(trial: Trial, folder: ImprovementFolder, task: Task, device: torch.
     loaded = load_model(Folder(folder.trials / trial.name).best_checkpoint)
     source = Source.of_files(listed.take(listed.rows_by_split()["test"])).using(loaded.preprocess)
     with guard.borrowed(loaded.model.to(device)):
-        engine = JobOptions().engine(loaded.model, tuple(source.first().values.shape))
+        engine = JobOptions(class_map=False).engine(loaded.model, source.first(), source.manifest)
         engine.task = task
         found, skipped = JobOptions().job(engine).predict(source, "test", range(len(source)))
     if skipped:
