@@ -33,7 +33,7 @@ def command_line(work):
     if not timing.is_trained("ViT-S"):
         torch.save(model.state_dict(), work / "vit.pt")
         name = [work / "vit.pt", "--arch", *name, "--size", 224, "--mean", 0.5, "--std", 0.5]
-    whole, _ = command("capture", *name, folder, "--out", tempfile.mkdtemp(dir=work))
+    whole, _ = command("capture", *name, folder, "--method", "rollout", "--out", tempfile.mkdtemp(dir=work))
     engine = 2000 / len(images) * statistics.mean([*engine, seconds(lambda: attnscope.capture(model, images))])
     result = f"{whole / engine:.2f}× ({whole:.3g} s against {engine:.3g} s)"
     yield (

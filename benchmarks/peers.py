@@ -95,7 +95,7 @@ def to_disk(work):
 
     def ours():
         with tempfile.TemporaryDirectory(dir=work) as folder:
-            run = attnscope.capture_run(model, images, folder)
+            run = attnscope.capture_run(model, images, folder, methods=["rollout"])
             sizes["ours"] = sum(file.stat().st_size for file in run.path.rglob("*.h5")) / len(images)
             return run.load().layers["blocks.11.attn"].entropy[:2]
 
