@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from attnscope.engine.inputs.several import Beside
 from attnscope.engine.reduction import Reduction, Weights, summarise
+from attnscope.engine.several_inputs import Beside
 from attnscope.engine.tracing.places import Place
 from attnscope.engine.tracing.plan import Plan
 from attnscope.engine.tracing.tap import Fused, Tap, Written

@@ -14,9 +14,9 @@ from attnscope.engine.backends import BACKENDS
 from attnscope.engine.devices import transfer
 from attnscope.engine.forward import Pass
 from attnscope.engine.guard import placement
-from attnscope.engine.inputs.several import Beside, stacked
 from attnscope.engine.inputs.source import LoadedImage
 from attnscope.engine.reduction import weights_for
+from attnscope.engine.several_inputs import Beside, stacked
 from attnscope.engine.tracing.trace import Focus, plan_for
 from attnscope.errors import InputError, ModelError, first_line
 from attnscope.schema.capture import HEAD_METRICS

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attnscope.engine.inputs.several import Beside
 from attnscope.engine.runner import Engine
+from attnscope.engine.several_inputs import Beside
 from attnscope.intervals import finite_mean
 from attnscope.metrics.stability import across_views
 from attnscope.schema.image_table import Arrays, under

@@ -13,9 +13,9 @@ from attnscope.engine import faithfulness, view_stability
 from attnscope.engine import methods as map_methods
 from attnscope.engine.devices import transfer
 from attnscope.engine.inputs import feed
-from attnscope.engine.inputs.several import Beside, stacked
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.runner import Engine, Waiting
+from attnscope.engine.several_inputs import Beside, stacked
 from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, ModelError, some
 from attnscope.metrics import table

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from attnscope import tasks
-from attnscope.engine.inputs.several import stacked
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.runner import Engine
+from attnscope.engine.several_inputs import stacked
 from attnscope.errors import InputError
 from attnscope.intervals import is_clearly_lower
 from attnscope.models import class_order

@@ -12,8 +12,8 @@ from torch import nn
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
 from attnscope.engine.inputs.opening import open_source
-from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import Source
+from attnscope.engine.several_inputs import ONE_IMAGE, Parameters
 from attnscope.engine.tracing import model_output
 from attnscope.engine.tracing.trace import Focus, plan_for
 from attnscope.errors import ModelError

@@ -10,8 +10,8 @@ from attnscope.engine import guard
 from attnscope.engine.inputs.augmentation import unaugmented
 from attnscope.engine.inputs.opening import open_sources
 from attnscope.engine.inputs.readers import DatasetReader
-from attnscope.engine.inputs.several import Parameters
 from attnscope.engine.inputs.source import Source
+from attnscope.engine.several_inputs import Parameters
 from attnscope.engine.tracing.trace import Focus, plan_for
 from attnscope.errors import InputError, ModelError, some
 from attnscope.models.loaded import Loaded

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from attnscope.engine.inputs.several import stacked
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.runner import Engine
+from attnscope.engine.several_inputs import stacked
 from attnscope.intervals import is_clearly_lower
 from attnscope.schema.preprocess import IMAGENET
 from attnscope.schema.run_info import InputStatistics

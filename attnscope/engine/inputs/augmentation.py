@@ -12,9 +12,9 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from attnscope.engine.inputs.readers import DatasetReader
-from attnscope.engine.inputs.several import Several
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.inputs.transforms import Watch, without_augmentation
+from attnscope.engine.several_inputs import Several
 from attnscope.errors import InputError
 
 CHECKS = 12

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from attnscope.engine.inputs.items import TARGET_KEYS, as_target, image_and_label
-from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
+from attnscope.engine.several_inputs import ONE_IMAGE, Parameters
 from attnscope.schema.manifest import Manifest, Sample
 
 MOST_COPIED_BYTES = 1 << 24

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from attnscope.engine.inputs.several import ONE_IMAGE, Parameters, Several
+from attnscope.engine.several_inputs import ONE_IMAGE, Parameters, Several
 from attnscope.errors import InputError, some
 from attnscope.tasks import Target
 

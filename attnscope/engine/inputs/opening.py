@@ -15,8 +15,8 @@ from attnscope.data import listing
 from attnscope.engine.inputs import datasets, loaders
 from attnscope.engine.inputs.items import image_and_label, single_items, unbatched
 from attnscope.engine.inputs.readers import DatasetReader, StreamReader
-from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import Source
+from attnscope.engine.several_inputs import ONE_IMAGE, Parameters
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
 

@@ -9,8 +9,8 @@ from attnscope.engine.inputs import transforms
 from attnscope.engine.inputs.datasets import private_copy
 from attnscope.engine.inputs.items import as_target, further_targets, image_and_label, single_items, unbatched
 from attnscope.engine.inputs.loaders import Collate
-from attnscope.engine.inputs.several import ONE_IMAGE, Parameters
 from attnscope.engine.inputs.source import RawImage
+from attnscope.engine.several_inputs import ONE_IMAGE, Parameters
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
 

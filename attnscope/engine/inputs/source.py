@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from attnscope.data import decode, ids, pictures, sampling, similarity
-from attnscope.engine.inputs.several import Beside, CallForm, Several
+from attnscope.engine.several_inputs import Beside, CallForm, Several
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
 from attnscope.schema.preprocess import Levels, Preprocess

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnscope.engine.forward import Pass
-from attnscope.engine.inputs.several import Beside
 from attnscope.engine.methods import branches
+from attnscope.engine.several_inputs import Beside
 from attnscope.engine.tracing.target_layers import TargetLayer
 
 CLASSES = {

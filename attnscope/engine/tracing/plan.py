@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from attnscope.engine.inputs.several import Beside, CallForm
+from attnscope.engine.several_inputs import Beside, CallForm
 from attnscope.engine.tracing import model_output
 from attnscope.engine.tracing.heads import Head
 from attnscope.engine.tracing.layout import Layout

@@ -15,8 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from attnscope.engine.devices.transfer import is_out_of_memory
 from attnscope.engine.guard import placement
-from attnscope.engine.inputs.several import Beside, CallForm, Parameters, stacked
-from attnscope.engine.inputs.source import LoadedImage
+from attnscope.engine.several_inputs import Beside, CallForm, Example, Parameters, stacked
 from attnscope.engine.tracing import heads, model_output
 from attnscope.engine.tracing.layout import ImagesMix, Layout, NoLayout, attention_layout, channel_axis
 from attnscope.engine.tracing.places import Merges, Place, first_tensor
@@ -269,7 +268,7 @@ def _joined(plans: list[Plan]) -> Plan:
     )
 
 
-def _plan(model: nn.Module, shape: tuple[int, ...], focus: Focus, example: LoadedImage | None, classes: int) -> Plan:
+def _plan(model: nn.Module, shape: tuple[int, ...], focus: Focus, example: Example | None, classes: int) -> Plan:
     device, dtype = placement(model)
     images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     if example and callable(focus.output):  # A detector finds nothing in noise.
@@ -300,7 +299,7 @@ def plan_for(
     model: nn.Module,
     shape: tuple[int, ...],
     focus: Focus | None = None,
-    example: LoadedImage | None = None,
+    example: Example | None = None,
     label_classes: int = 0,
 ) -> Plan:
     """Traced once, and again when the input, the focus or the model's structure or settings change.

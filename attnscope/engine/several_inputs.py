@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -48,6 +48,17 @@ class CallForm:
         if self.is_packed:
             return (inputs if self.by_name else tuple(inputs.values()),), {}
         return ((), inputs) if self.by_name else (tuple(inputs.values()), {})
+
+
+class Example(Protocol):
+    """One item, as `Several.laid_out` gives it. It has no form where the model takes one image."""
+
+    @property
+    def values(self) -> Tensor: ...
+    @property
+    def beside(self) -> Beside: ...
+    @property
+    def form(self) -> CallForm | None: ...
 
 
 @dataclass(frozen=True)
