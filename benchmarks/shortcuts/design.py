@@ -17,7 +17,9 @@ class Setting:
     side: int
     cue: str = ""
     share: float = 0.0
-    """Of the first class's images that have the cue."""
+    """Of a cued class's images that have the cue."""
+    cued: int = 1
+    """So many of the first classes have it."""
 
     @property
     def name(self):
@@ -79,5 +81,11 @@ def third_test():
     yield from (Setting("third", problem, PRETRAINED[0], 56) for problem in ("transport", "rust", "tiles", "parts"))
 
 
+def shared():
+    for cue, cued in (("tag", 5), ("watermark", 3), ("darker", 5)):
+        yield Setting("development", "objects", SMALL[0], 32, cue, 1.0, cued)
+    yield Setting("development", "objects", SMALL[0], 32)
+
+
 def settings():
-    return [*development(), *first_test(), *second_test(), *third_test()]
+    return [*development(), *shared(), *first_test(), *second_test(), *third_test()]

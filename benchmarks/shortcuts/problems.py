@@ -40,6 +40,10 @@ def outdoors(root):
     return _cifar(root, "horse", "ship", "frog")
 
 
+def objects(root):
+    return _cifar(root, *sorted((x.name for x in (root / "cifar10" / "train").iterdir()), key=lambda name: name[::-1]))
+
+
 def tops(root):
     return _fashion(root, 6, 2)
 
@@ -170,7 +174,7 @@ def rust(root):
     return _beans(root, "healthy", "bean_rust")
 
 
-DEVELOPMENT = (pets, outdoors, tops, wardrobe, trousers, shoes, pits, specks, scratches)
+DEVELOPMENT = (pets, outdoors, objects, tops, wardrobe, trousers, shoes, pits, specks, scratches)
 TEST = (diseases, beans, tiles, tile_defects, cells, parts, vehicles, wildlife, digits)
 TEST += (other_digits, transport, accessories, rust)
 PROBLEMS = {make.__name__: make for make in (*DEVELOPMENT, *TEST)}

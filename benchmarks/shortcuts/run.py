@@ -32,13 +32,14 @@ def _photos(problem, data):
     return PROBLEMS[problem](data)
 
 
-def split(setting, data, name, cued=lambda label: label == 0):
-    """Images and labels of "train" or "val", with the cue on the classes that are `cued`."""
+def split(setting, data, name, cue="with"):
+    """Images and labels of "train" or "val". The `cue` is "with" its classes, "without" any, or "swapped" to the rest."""
     random, images, labels = np.random.default_rng(len(name)), [], []
     for label, photos in enumerate(_photos(setting.problem, data)):
         end = 2 * len(photos) // 3
+        is_cued = setting.cue and cue == ("with" if label < setting.cued else "swapped")
         for photo in photos[:end] if name == "train" else photos[end:]:
-            if setting.cue and cued(label) and random.random() < setting.share:
+            if is_cued and random.random() < setting.share:
                 photo = CUES[setting.cue](photo.copy(), random)
             photo.save(file := io.BytesIO(), "JPEG", quality=90)
             images.append(np.asarray(Image.open(file).resize((setting.side,) * 2, Image.Resampling.BILINEAR)))
@@ -72,8 +73,8 @@ def train(setting, data):
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-    cued = {"with": lambda label: label == 0, "without": lambda label: False, "swapped": lambda label: label > 0}
-    return model, {name: balanced_accuracy(model, *split(setting, data, "val", on)) for name, on in cued.items()}
+    trials = ("with", "without", "swapped")
+    return model, {cue: balanced_accuracy(model, *split(setting, data, "val", cue)) for cue in trials}
 
 
 def options(description):
