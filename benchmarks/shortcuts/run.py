@@ -68,8 +68,7 @@ def train(setting, data):
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.1)
     for _ in range(steps):
         batch = torch.multinomial(1 / y.bincount()[y], BATCH)
-        with torch.autocast("cpu", enabled=setting.model.startswith(("resnet", "vit_tiny"))):  # where it is quicker
-            F.cross_entropy(model(x[batch]), y[batch]).backward()
+        F.cross_entropy(model(x[batch]), y[batch]).backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
