@@ -74,12 +74,19 @@ def run_lengths(box):
 
 
 BOXES = {"a/1": BOX, "a/2": (22, 20, 41, 45), "b/1": (40, 3, 77, 30), "b/2": (35, 30, 38, 33)}
+
+
+def centred(box):
+    return [(box[0] + box[2]) / 2, (box[1] + box[3]) / 2, box[2] - box[0], box[3] - box[1]]
+
+
 PER_IMAGE = {
     "voc": (".XML", voc),
     "voc in another encoding": (".xml", lambda box: '<?xml version="1.0" encoding="GB2312"?>' + voc(box)),
     "voc at thrice the size": (".xml", lambda box: voc([3 * x for x in box], (3 * WIDTH, 3 * HEIGHT))),
     "voc with no size": (".xml", lambda box: voc(box, (0, 0))),
-    "yolo": (".txt", lambda x: yolo([(x[0] + x[2]) / 2, (x[1] + x[3]) / 2, x[2] - x[0], x[3] - x[1]])),
+    "yolo": (".txt", lambda box: yolo(centred(box))),
+    "yolo keypoints": (".txt", lambda box: yolo(centred(box)).strip() + " 0.4 0.3 1 0 0 0 0.5 0.2 1 0.45 0.3 1"),
     "yolo corners": (".TXT", lambda box: yolo(corners(box))),
 }
 IN_ONE_FILE = {
@@ -232,6 +239,15 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(files, message):
         write(f"labels/{name}", text)
     with pytest.raises(InputError, match=message):
         list_images("images", "labels")
+
+
+@pytest.mark.parametrize(("settings", "shapes"), [("kpt_shape: [2, 2]", (1, 0)), ("nc: 1", (0, 1))])
+def test_keypoints_with_no_visibility_are_told_from_corners_by_the_data_set_s_yaml(settings, shapes):
+    draw("set/images/train/a/1.png")
+    write("set/data.yaml", f"path: .\n{settings}\n")
+    write("set/labels/train/1.txt", yolo([*centred(BOX), *BOX]))
+    (sample,) = list_images("set/images/train", "set/labels/train")
+    assert (len(sample.region.boxes), len(sample.region.polygons)) == shapes
 
 
 def test_stray_files_leave_a_folder_of_mask_images_what_it_is():
