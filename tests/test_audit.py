@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
 from torch.utils.data import IterableDataset, TensorDataset
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 import attnscope
 from attnscope import InputError, Manifest, Recorder, RunError, Sample, auditing
@@ -170,6 +172,23 @@ def test_a_property_that_gives_a_class_away(name, change, options):
     found = {(x.property, x.label) for x in attnscope.audit("set").give_aways}
     assert (name, "c") in found if name else not found
     assert {label for _, label in found} <= {"c"}
+
+
+@pytest.mark.parametrize(
+    ("name", "change"), [("width", lambda x: x.resize((80, 64))), ("colour", lambda x: x.convert("L"))]
+)
+def test_a_recorder_sees_give_aways_through_a_user_s_own_transform(name, change):
+    for n in range(60):
+        image = Image.merge("RGB", [picture(3 * n + channel).convert("L") for channel in range(3)])
+        save(change(image) if n % 2 else image, f"set/{'ab'[n % 2]}/{n}.png")
+    steps = (
+        transforms.Resize((32, 32)),
+        transforms.ToTensor(),
+        transforms.Normalize((0.49, 0.48, 0.4), (0.2, 0.21, 0.23)),
+    )
+    with Recorder(vit(num_classes=0), "run", ImageFolder("set", transforms.Compose(steps)), probes=4) as recorder:
+        recorder.record(1)
+    assert name in {x.property for x in attnscope.open_run("run").audit().give_aways}
 
 
 def test_a_split_is_clean_says_what_it_left_out_and_is_the_one_that_train_makes(cli):

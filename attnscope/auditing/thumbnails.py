@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -61,14 +62,31 @@ def of_planes(planes: list[Image.Image]) -> Thumbnail:
     return Thumbnail(np.asarray(grey), *image.size, complex(np.dot(HUES[1:], (green - red, blue - red))))
 
 
+def _header(image: Image.Image, path: Path) -> dict[str, Any]:
+    """The fields of a `Thumbnail` that a file tells before it is decoded."""
+    steps = getattr(image, "quantization", {}).get(0)
+    return {
+        "width": image.width,
+        "height": image.height,
+        "file_format": image.format,
+        "file_bytes": path.stat().st_size,
+        "jpeg_step": sum(steps) / len(steps) if steps else np.nan,
+    }
+
+
+def with_header(thumbnail: Thumbnail, path: Path) -> Thumbnail:
+    """With the size, format and compression of the file that someone else decoded, if that is an image file."""
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path, formats=decode.FORMATS) as image:
+        return thumbnail._replace(**_header(image, path))
+    return thumbnail
+
+
 def of_file(path: Path) -> Thumbnail:
     """Raises InputError, with the cause, for a `path` that cannot be used."""
     header: dict[str, Any] = {}
 
     def note_header(image: Image.Image) -> None:
-        steps = getattr(image, "quantization", {}).get(0)
-        header.update(width=image.width, height=image.height, file_format=image.format, file_bytes=path.stat().st_size)
-        header["jpeg_step"] = sum(steps) / len(steps) if steps else np.nan
+        header.update(_header(image, path))
         image.draft(None, (DECODED_SIDE, DECODED_SIDE))
 
     return of_planes(decode.read(path, on_open=note_header))._replace(**header)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from attnscope import auditing
 from attnscope.auditing import findings, thumbnails
@@ -22,12 +24,27 @@ from attnscope.tasks import Task
 from attnscope.tasks.classification import MultiClass
 
 Read = tuple[str, Sample, Thumbnail | InputError]
+GAINS = 1.3
+"""The deviations that a normalisation gives the channels differ by less than this factor."""
 
 
-def _thumbnail(image: LoadedImage) -> Thumbnail:
+def _are_grey(images: Tensor) -> list[bool]:
+    """Whether each image's channels differ only as a normalisation makes them: by an offset and a slight gain."""
+    step = max(min(images.shape[2:]) // 16, 1)
+    spread, mean = torch.std_mean(few := images[:, :3, ::step, ::step].flatten(2), 2, keepdim=True)
+    standard = (few - mean) / spread
+    are_alike = (standard - standard[:, :1]).abs().amax((1, 2)) < 1e-3
+    return (are_alike & (spread.amax((1, 2)) < GAINS * spread.amin((1, 2)))).tolist()
+
+
+def _thumbnail(image: LoadedImage, is_grey: bool) -> Thumbnail:
     if isinstance(picture := image.picture, bytes):
-        return thumbnails.of_planes([pictures.decode(picture).convert("RGB")])
-    return thumbnails.of_planes([Image.fromarray(picture if picture.shape[2] == 3 else picture[..., 0]).convert("RGB")])
+        thumbnail = thumbnails.of_planes([pictures.decode(picture).convert("RGB")])
+    else:
+        shown = Image.fromarray(picture if picture.shape[2] == 3 else picture[..., 0])
+        thumbnail = thumbnails.of_planes([shown.convert("RGB")])
+    thumbnail = thumbnail._replace(tint=0) if is_grey else thumbnail
+    return thumbnails.with_header(thumbnail, Path(image.sample.path)) if image.sample.path else thumbnail
 
 
 def _through_the_reader(
@@ -36,10 +53,14 @@ def _through_the_reader(
     """One chunk of images is in memory at a time."""
     source = replace(source, keeps_pictures=True)
     for chunk in feed.chunks(source, [range(len(source))], tuple(source.first().values.shape), device):
+        is_grey = dict(zip(chunk.items, _are_grey(chunk.images), strict=True)) if chunk.items else {}
         for row, image in sorted((attempts := chunk.finish()).items()):
             sample = source.manifest.samples[row]
             name = sample.path or f"{split} image {row}".removeprefix("all ")
-            yield (name, image.sample, _thumbnail(image)) if isinstance(image, LoadedImage) else (name, sample, image)
+            if isinstance(image, LoadedImage):
+                yield name, image.sample, _thumbnail(image, is_grey[row])
+            else:
+                yield name, sample, image
         tick(len(attempts))
 
 
