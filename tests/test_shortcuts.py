@@ -145,6 +145,42 @@ def test_brightness_is_a_shortcut_until_it_is_declared_the_subject(cli):
     assert json.loads(cli("diagnose", "run", "--json")[1])["verdict"] == "shortcut"
 
 
+def test_an_offset_in_brightness_is_undone_as_one():
+    def dim(image, random):
+        image.sub_(0.2).clamp_(min=0)
+
+    found, cues = recorded(Detector("dark"), dim)
+    assert found.verdict == "shortcut" and cues["brightness"].erased.after == 0
+
+
+def test_a_mark_of_several_parts_is_erased_whole():
+    def two_tags(image, random):
+        tag(image, random)
+        image[:, 40:46, 2:8] = RED
+
+    found, cues = recorded(Detector(), two_tags)
+    assert found.verdict == "shortcut" and cues["mark:1"].erased.after == 0
+
+
+@pytest.mark.parametrize(("seeks", "plant", "name"), [("red", tag, "mark"), ("dark", darken, "brightness")])
+def test_a_cue_that_several_classes_share_is_one_shortcut(seeks, plant, name):
+    """The odd ones of six classes have it, and the model tells only odd from even."""
+    model = nn.Sequential(Detector(seeks), nn.Linear(2, 6, bias=False))
+    model[1].weight.data = torch.eye(2).repeat(3, 1)
+    found, _ = recorded(model, plant, targets=lambda y: torch.arange(len(y)) % 6)
+    (cue,) = (x for x in attnscope.open_run("run").reliance().cues if x.name.startswith(name))
+    assert found.verdict == "shortcut" and "shared with" in found.findings[0].message
+    assert (cue.erased.before, cue.pasted.before) == (1, 0) and cue.erased.after < 0.1 and cue.pasted.after > 0.9
+
+
+def test_a_plain_background_beside_a_straight_object_is_no_padding():
+    pixels = torch.zeros(2, 3, SIDE, SIDE)
+    pixels[..., 12:36] = 0.7
+    pixels[1, :, 16:, 21:27] = 0
+    shares = PROPERTIES["padding"].measure(Examples(pixels, None, None, None, [], []))[:, 1]
+    assert shares.tolist() == [0.5, 0]
+
+
 def write_files(root, plant, mask=None):
     for split, seed in (("train", 1), ("val", 2)):
         for n, (image, label) in enumerate(zip(*images(plant, seed), strict=True)):

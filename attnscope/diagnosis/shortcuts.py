@@ -63,7 +63,7 @@ def is_relied_on(cue: Cue) -> bool:
     if cue.kind == CueKind.PROPERTY:
         return _followed(cue) >= SOME
     lost, is_convincing = recall_lost(cue), _converted(cue) >= SOME
-    if cue.kind == CueKind.STAMP:  # Pasting a mark that several classes share favours none of them.
+    if cue.kind == CueKind.STAMP:
         return (is_convincing and lost >= NEEDED) or lost >= MUCH or _moved(cue.pasted, 1) >= MOST
     return is_convincing and lost >= NEEDED
 
@@ -92,12 +92,12 @@ def standing(cue: Cue, evidence: Evidence) -> str:
     return "shortcut" if _why_no_subject(cue) else "unclear"
 
 
-def _effects(cue: Cue, name: str) -> tuple[str, ...]:
-    edits = (("Without it", "its", cue.erased), ("With it", "the other classes'", cue.pasted))
+def _effects(cue: Cue) -> tuple[str, ...]:
+    edits = (("Without it", "images that had it", cue.erased), ("With it", "images of other classes", cue.pasted))
     return tuple(
-        f"{edit}, {x.after:.0%} of {whose} {x.change.images} images are called '{name}'; as they are {x.before:.0%}, "
-        f"and after a control edit {x.control:.0%}."
-        for edit, whose, x in edits
+        f"{edit}, {x.after:.0%} of {x.change.images} {which} are put in a class that has it; as they are "
+        f"{x.before:.0%}, and after a control edit {x.control:.0%}."
+        for edit, which, x in edits
         if x
     )
 
@@ -134,7 +134,7 @@ def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool
         value,
         SOME,
         step,
-        _effects(cue, name),
+        _effects(cue),
         tuple(filter(None, cue.images)),
         is_urgent=is_shortcut,
         pictures=_pictures(cue),

@@ -1,7 +1,7 @@
 """The images on which cues are sought and tested, as pixels that can be edited."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -93,6 +93,12 @@ class Examples:
             [image.sample.id for image in images],
             [image.sample.path for image in images],
         )
+
+    def merged(self, label: int, sharers: Sequence[int]) -> "Examples":
+        """With the images of the classes that share a cue with `label` counted as its own."""
+        membership = self.membership.copy()
+        membership[:, label] = membership[:, [label, *sharers]].max(1)
+        return replace(self, membership=membership)
 
     def rows_of(self, label: int) -> np.ndarray:
         return np.flatnonzero(self.membership[:, label] == 1)

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance import editing, patches, stamps
 from attnscope.reliance.examples import Examples
-from attnscope.reliance.stamps import NOISE, Views, joined_to, pixel_size, unsteadiness
+from attnscope.reliance.stamps import NOISE, PLAIN, Views, joined_to, pixel_size, unsteadiness
 from attnscope.reliance.trials import LocalCue, Located
 from attnscope.schema.reliance import Cue, CueKind
 
@@ -21,6 +22,8 @@ STEADY = 0.5
 """A pixel is steady if it varies among the carriers by less than this share of how far it stands out."""
 STRONG = 0.5
 """A steady pixel also differs from the other classes by this share of what the strongest does."""
+OPAQUE_SHARE = 0.75
+"""So many of a mark's carriers have the very same colour where it is opaque."""
 LARGEST = 0.4
 """As a share of the image."""
 
@@ -208,22 +211,58 @@ def _is_stamp(mark: FixedMark | MovingMark, known: Sighting, tested: Sighting, o
     return stamps.is_stamp(seen.aligned, others, mark.steady, mark.extent, seen.offset, seen.drift)
 
 
+def _opaque(carriers: Views, others: Views) -> Tensor:
+    """[y, x]: where the carriers have one colour that the others lack, and that is no plain background's."""
+    colours = carriers.pixels.median(0).values
+    ours, theirs = (((x.pixels - colours).abs().amax(1) < NOISE).float().mean(0) for x in (carriers, others))
+    is_rare = (torch.cdist(colours.flatten(1).T, stamps.some_pixels(others.pixels)) < NOISE).float().mean(1) < PLAIN
+    return (ours >= OPAQUE_SHARE) & (theirs < OPAQUE_SHARE / 3) & is_rare.view_as(ours)
+
+
+def _with_all_parts(mark: FixedMark, own: Views, others: Views) -> FixedMark:
+    """With what its carriers have elsewhere that is opaque, or is a stamp by itself, as a second bar or label is."""
+    seen, gap = mark.seen_in(own), 2 * pixel_size(own.pixels)
+    steady, extent = _extent(seen.aligned, others, others, ~mark.extent)
+    whole = mark.extent | _opaque(seen.aligned, others)
+    while (rest := steady & ~whole).any():
+        part = joined_to(rest & (rest.flatten().cumsum(0) == 1).view_as(rest), extent | steady, gap)
+        if stamps.is_stamp(seen.aligned, others, steady & part, part, seen.offset, seen.drift):
+            whole = whole | part
+        steady = steady & ~part
+    return replace(mark, extent=whole) if whole.float().mean() <= LARGEST else mark
+
+
+def _sharers(mark: FixedMark | MovingMark, known: Examples, label: int) -> tuple[int, ...]:
+    """The other classes in which the mark is at least half as common as in this one."""
+    has_it = mark.seen_in(Views.of(known, np.arange(len(known.pixels)))).masks.flatten(1).any(1).numpy()
+    elsewhere, common = known.membership[:, label] == 0, has_it[known.rows_of(label)].mean() / 2
+    by_class = (has_it[elsewhere & (column == 1)] for column in known.membership.T)
+    return tuple(other for other, x in enumerate(by_class) if x.sum() >= max(FEWEST, common * len(x)))
+
+
+def _located(mark: FixedMark | MovingMark, examples: Examples, label: int) -> Located:
+    masks = mark.seen_in(Views.of(examples, rows := examples.rows_of(label))).masks
+    return Located(examples, rows, editing.dilated(masks, pixel_size(masks)))
+
+
 def find(known: Examples, held_out: Examples, heat: Tensor | None, label: int, name: str) -> LocalCue | None:
     """A stamp, or else the commonest mark. `heat` has the class's maps of its first `known` images."""
     own, tested = (Views.of(examples, examples.rows_of(label)) for examples in (known, held_out))
     others, found = Views.of(known, known.rows_without(label)), []
     for mark in (_fixed_mark(own, others), *_moving_marks(own, others, heat)):
         if mark and mark.steady.any() and mark.extent.sum() <= LARGEST * own.pixels[0, 0].numel():
-            sightings = mark.seen_in(own), mark.seen_in(tested)
-            commonness = len(sightings[0].aligned) * (1.2 if isinstance(mark, FixedMark) else 1)
-            found.append((_is_stamp(mark, *sightings, others), commonness, mark, sightings))
+            seen = mark.seen_in(own)
+            commonness = len(seen.aligned) * (1.2 if isinstance(mark, FixedMark) else 1)
+            found.append((_is_stamp(mark, seen, mark.seen_in(tested), others), commonness, mark))
     if not found:
         return None
-    is_stamp, _, mark, sightings = max(found, key=lambda one: one[:2])
-    donors, carriers = (
-        Located(examples, examples.rows_of(label), editing.dilated(seen.masks, pixel_size(seen.masks)))
-        for examples, seen in zip((known, held_out), sightings, strict=True)
-    )
+    is_stamp, _, mark = max(found, key=lambda one: one[:2])
+    if is_stamp and isinstance(mark, FixedMark):
+        mark = _with_all_parts(mark, own, others)
+    sharers = _sharers(mark, known, label) if is_stamp else ()
+    if any(len(x.merged(label, sharers).rows_without(label)) < FEWEST for x in (known, held_out)):
+        sharers = ()
+    donors, carriers = (_located(mark, x.merged(label, sharers), label) for x in (known, held_out))
     cores = editing.dilated(replace(mark, extent=mark.steady).seen_in(own).masks, _reach(own.pixels))
     place = patches.place_of(cores[cores.flatten(1).any(1)])
     what = "a mark with the same pixels" if is_stamp else "a shape that recurs"
@@ -233,4 +272,4 @@ def find(known: Examples, held_out: Examples, heat: Tensor | None, label: int, n
         label=label,
         description=f"{what}, at the {place}" if place else f"{what}, in changing places",
     )
-    return LocalCue(cue, donors, carriers)
+    return LocalCue(cue, donors, carriers, sharers)

@@ -1,6 +1,6 @@
 """Cues of the whole image. A new one is a row in PROPERTIES."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -42,6 +42,14 @@ def _with_brightness(pixels: Tensor, change: Tensor) -> Tensor:
     wanted, result = (mean * change.exp()).clamp(FLOOR, 1 - FLOOR), pixels.clamp(0, 1)
     result = result ** _each((wanted.log() / mean.log()).clamp(0.25, 1))
     return result * _each(wanted / result.mean((1, 2, 3)).clamp(min=FLOOR)[:, None])
+
+
+def _black(examples: Examples) -> Tensor:
+    return _few(examples.pixels).mean(1).quantile(0.1, 1)[:, None]
+
+
+def _with_black(pixels: Tensor, change: Tensor) -> Tensor:
+    return pixels + _each(change)
 
 
 def _spread(pixels: Tensor) -> Tensor:
@@ -147,13 +155,18 @@ def _with_border(pixels: Tensor, change: Tensor) -> Tensor:
 
 
 def _bars(image: Tensor) -> list[int]:
-    """How many plain rows pad the top and the bottom, and columns the left and the right, of a rectangular picture."""
-    is_plain, found = (image - image[:, :1, :1]).abs().amax(0) < 12 * FLOOR, []
+    """How many plain rows pad the top and the bottom, and columns the left and the right, of a rectangular picture.
+
+    A colour that goes on in the middle is an object's plain background.
+    """
+    distance, found = (image - image[:, :1, :1]).abs().amax(0), []
+    is_plain = distance < 12 * FLOOR
     for shares in (is_plain.float().mean(1), is_plain.float().mean(0)):
         for inwards in (shares, shares.flip(0)):
             depth = int((inwards > 0.9).cumprod(0).sum())
             found.append(depth if depth + 1 < len(inwards) / 2 and inwards[depth + 1] < 0.2 else 0)
-    return found
+    middle = distance[~_rim(image[None], 0.3)]
+    return [0] * 4 if (middle < 1.5 * FLOOR).float().mean() > 0.08 else found
 
 
 def _padding_of(image: Tensor) -> Tensor:
@@ -227,10 +240,13 @@ class Property:
     noun: str
     words: tuple[str, ...] = ()
     """For images that have less of it, and more."""
+    variant_of: str = ""
+    """Another property that it stands in for, under that name, where it tells a class better."""
 
 
 PROPERTIES = {
     "brightness": Property(_brightness, _with_brightness, "brightness", ("darker", "brighter")),
+    "black": Property(_black, _with_black, "brightness in the shadows", ("darker", "paler"), "brightness"),
     "contrast": Property(_contrast, _with_contrast, "contrast", ("flatter", "harder")),
     "colour": Property(_cast, _with_cast, "colour cast"),
     "saturation": Property(_saturation, _with_saturation, "saturation", ("greyer", "more colourful")),
@@ -255,23 +271,39 @@ class _Axis:
     """[value]: what makes one number of a measure, such that `step` adds 1."""
     threshold: float
     accuracy: float
+    sharers: tuple[int, ...]
+    """The classes that are on its side of the threshold."""
 
 
 def _accuracy(own: Tensor, others: Tensor, thresholds: Tensor) -> Tensor:
     return ((own[:, None] > thresholds).float().mean(0) + (others[:, None] <= thresholds).float().mean(0)) / 2
 
 
-def _axis(measures: Tensor, examples: Examples, label: int) -> _Axis | None:
-    own, others = (measures[examples.membership[:, label] == side] for side in (1, 0))
+def _axis(measures: Tensor, examples: Examples, label: int, sharers: tuple[int, ...] = ()) -> _Axis | None:
+    own, others = (measures[examples.merged(label, sharers).membership[:, label] == side] for side in (1, 0))
     step = own.mean(0) - others.mean(0)
-    if not step.norm() > 1e-4:
+    if len(others) < 2 or not step.norm() > 1e-4:
         return None
     within = torch.atleast_2d(own.T.cov() + others.T.cov())
     weights = torch.linalg.solve(within + (0.01 * within.trace() + 1e-9) * torch.eye(len(step)), step)
     weights /= weights @ step
     ranked = (torch.cat([own, others]) @ weights).sort().values
     accuracies = _accuracy(own @ weights, others @ weights, thresholds := (ranked[1:] + ranked[:-1]) / 2)
-    return _Axis(label, step, weights, float(thresholds[accuracies.argmax()]), float(accuracies.max()))
+    return _Axis(label, step, weights, float(thresholds[accuracies.argmax()]), float(accuracies.max()), sharers)
+
+
+def _most_accurate(axes: Iterable[_Axis | None]) -> _Axis | None:
+    return max(filter(None, axes), key=lambda x: round(x.accuracy, 4), default=None)
+
+
+def _best_axis(measures: Tensor, examples: Examples, labels: list[int]) -> _Axis | None:
+    """Of one class, or of up to half of the classes if those that lie furthest along its axis are told better."""
+    if not (single := _most_accurate(_axis(measures, examples, label) for label in labels)):
+        return None
+    values = measures @ single.weights
+    first, *rest = sorted(labels, key=lambda label: -values[examples.rows_of(label)].median())
+    groups = (_axis(measures, examples, first, tuple(rest[:count])) for count in range(1, len(labels) // 2))
+    return _most_accurate([single, *groups])
 
 
 def _towards(pixels: Tensor, values: Tensor, ours: Tensor, theirs: Tensor, one: Property, step: Tensor) -> Edit:
@@ -285,18 +317,27 @@ def _towards(pixels: Tensor, values: Tensor, ours: Tensor, theirs: Tensor, one: 
     return edit
 
 
+def _sought(known: Examples, labels: list[int]) -> dict[str, tuple[Property, Tensor, _Axis]]:
+    """By name, the variant that tells some classes best, with its measures."""
+    found: dict[str, tuple[Property, Tensor, _Axis]] = {}
+    for own_name, one in PROPERTIES.items():
+        name, axis = one.variant_of or own_name, _best_axis(measures := one.measure(known), known, labels)
+        if axis and (name not in found or axis.accuracy > found[name][2].accuracy):
+            found[name] = one, measures, axis
+    return found
+
+
 def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterator[Candidate]:
-    """Each property in which the images differ, for the class that it tells best among the `known` images."""
-    for name, one in PROPERTIES.items():
-        measures = one.measure(known)
-        axes = filter(None, (_axis(measures, known, label) for label in labels))
-        if not (axis := max(axes, key=lambda x: round(x.accuracy, 4), default=None)):
-            continue
+    """Each property in which the images differ, for the classes that it tells best among the `known` images."""
+    for name, (one, measures, axis) in _sought(known, labels).items():
         before, values = measures @ axis.weights, one.measure(held_out) @ axis.weights
         if not values.isfinite().all():
             continue
-        own, others = (before[known.membership[:, axis.label] == side] for side in (1, 0))
-        ours, theirs = (values[held_out.membership[:, axis.label] == side] for side in (1, 0))
+        sought, tested = (examples.merged(axis.label, axis.sharers) for examples in (known, held_out))
+        own, others = (before[sought.membership[:, axis.label] == side] for side in (1, 0))
+        ours, theirs = (values[tested.membership[:, axis.label] == side] for side in (1, 0))
+        if len(theirs) < 2:
+            continue
         cue = Cue(
             name=name,
             kind=CueKind.PROPERTY,
@@ -307,4 +348,4 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
         )
         erase = _towards(held_out.pixels, values, ours, others, one, axis.step)
         paste = _towards(held_out.pixels, values, theirs, own, one, axis.step)
-        yield Candidate(cue, held_out.rows_of(axis.label), erase, paste)
+        yield Candidate(cue, tested.rows_of(axis.label), erase, paste, axis.sharers)

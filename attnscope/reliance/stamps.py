@@ -59,7 +59,7 @@ def pixel_size(pixels: Tensor) -> int:
     return max(round(min(pixels.shape[-2:]) / 64), 1)
 
 
-def _some_pixels(pixels: Tensor) -> Tensor:
+def some_pixels(pixels: Tensor) -> Tensor:
     """[100, channel]"""
     random = torch.Generator().manual_seed(0)
     image, down, right = (torch.randint(pixels.shape[axis], (100,), generator=random) for axis in (0, 2, 3))
@@ -70,7 +70,7 @@ def unsteadiness(aligned: Tensor, others: Tensor) -> Tensor:
     """[y, x]: how much a pixel varies among aligned images, over how far it is from most pixels of the `others`."""
     template = aligned.median(0).values
     spread = (aligned - template).square().sum(1).kthvalue(max(round(0.6 * len(aligned)), 1), 0).values.sqrt()
-    contrast = torch.cdist(template.flatten(1).T, _some_pixels(others)).kthvalue(25, 1).values
+    contrast = torch.cdist(template.flatten(1).T, some_pixels(others)).kthvalue(25, 1).values
     return (spread + NOISE / 2) / contrast.view_as(spread).clamp(min=1e-6)
 
 
@@ -125,7 +125,7 @@ def _has_colour(pixels: Tensor, colour: Tensor, within: float = 3 * NOISE) -> Te
 
 def _is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, extent: Tensor, is_in_margin: bool) -> bool:
     """On a plain background, things of one kind share their outline. A stamp lies apart, or has its own colour."""
-    some = _some_pixels(others.pixels)
+    some = some_pixels(others.pixels)
     background = some[(torch.cdist(some, some) < 3 * NOISE).sum(1).argmax()]
     is_plain, gap = _has_colour(aligned.pixels, background).float(), pixel_size(others.pixels)
     near, around = editing.dilated(extent, 3 * gap), ~editing.dilated(extent, gap)

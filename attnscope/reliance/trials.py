@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from attnscope.engine.runner import Engine
+from attnscope.errors import some
 from attnscope.intervals import mean_interval
 from attnscope.reliance import editing
 from attnscope.reliance.examples import Examples, PixelScale
@@ -30,6 +31,8 @@ class Candidate(NamedTuple):
     """The rows of its class's held-out images that have it."""
     erase: Edit
     paste: Edit
+    sharers: tuple[int, ...]
+    """The other classes that have it too. In the trials they count as its class."""
 
 
 def _crop(pixels: Tensor, mask: Tensor) -> Tensor:
@@ -55,8 +58,8 @@ class Located:
         return Located(self.examples, self.rows[has_it.numpy()], self.masks[has_it])
 
     def apart_from(self, other: "Located") -> "Located":
-        """Without the masks that touch the `other`'s, whose rows begin with ours."""
-        touches = (self.masks & other.masks[: len(self.rows)]).flatten(1).any(1)
+        """Without the masks that touch the `other`'s, whose rows include ours."""
+        touches = (self.masks & other.masks[np.searchsorted(other.rows, self.rows)]).flatten(1).any(1)
         return Located(self.examples, self.rows, self.masks & ~touches[:, None, None])
 
     @property
@@ -74,6 +77,7 @@ class LocalCue(NamedTuple):
     cue: Cue
     known: Located
     held_out: Located
+    sharers: tuple[int, ...] = ()
 
 
 def local_candidate(local: LocalCue, scale: PixelScale) -> Candidate:
@@ -102,7 +106,7 @@ def local_candidate(local: LocalCue, scale: PixelScale) -> Candidate:
         ],
         images=[donors.examples.ids[row] for row in shown],
     )
-    return Candidate(cue, carriers.rows, erase, paste)
+    return Candidate(cue, carriers.rows, erase, paste, local.sharers)
 
 
 class Trials:
@@ -114,8 +118,8 @@ class Trials:
     def _predict(self, pixels: Tensor, labels: np.ndarray) -> np.ndarray:
         return self._engine.task.per_image(self._engine.logits(self._scale.values(pixels)), labels)["predicted"]
 
-    def _is_called(self, predicted: np.ndarray, label: int) -> np.ndarray:
-        return (self._engine.task.membership(predicted)[:, label] == 1).astype(float)
+    def _is_called(self, predicted: np.ndarray, labels: list[int]) -> np.ndarray:
+        return (self._engine.task.membership(predicted)[:, labels] == 1).any(1).astype(float)
 
     def _edited(self, edit: Edit, rows: np.ndarray) -> tuple[Tensor, np.ndarray, np.ndarray]:
         """The edited pixels, the answers on them, and those on the control."""
@@ -123,29 +127,30 @@ class Trials:
         edited, control = (x.clamp(pixels.clamp(max=0), pixels.clamp(min=1)) for x in edit(rows))
         return edited, self._predict(edited, labels), self._predict(control, labels)
 
-    def _effect(self, edit: Edit, rows: np.ndarray, label: int, sign: int) -> tuple[Effect, np.ndarray]:
+    def _effect(self, edit: Edit, rows: np.ndarray, labels: list[int], sign: int) -> tuple[Effect, np.ndarray]:
         """Also the answers on the edited images, which are the first of `rows` or all."""
         first, rest = rows[:FIRST_IMAGES], rows[FIRST_IMAGES:]
         edited, answers, controls = self._edited(edit, first)
-        moved = sign * (self._is_called(answers, label) - self._is_called(self._predicted[first], label))
+        moved = sign * (self._is_called(answers, labels) - self._is_called(self._predicted[first], labels))
         shown = np.argsort(-moved, kind="stable")[:PICTURED]
         pairs = torch.stack([self._held_out.pixels[first[shown]], edited[shown]], 1).flatten(0, 1)
         if len(rest) and (moved > 0).sum() >= FIRST_CHANGES:
             _, more_answers, more_controls = self._edited(edit, rest)
             answers, controls = np.concatenate([answers, more_answers]), np.concatenate([controls, more_controls])
         unedited = self._predicted[rows[: len(answers)]]
-        before, after, control = (self._is_called(x, label) for x in (unedited, answers, controls))
+        before, after, control = (self._is_called(x, labels) for x in (unedited, answers, controls))
         change, pictures = mean_interval(sign * (after - control)), list(map(self._scale.jpeg, pairs))
         return Effect(float(before.mean()), float(after.mean()), float(control.mean()), change, pictures), answers
 
     def tested(self, candidate: Candidate) -> Cue:
-        cue, carriers = candidate.cue, candidate.carriers
-        cue = replace(
-            cue, pasted=self._effect(candidate.paste, self._held_out.rows_without(cue.label), cue.label, 1)[0]
-        )
+        cue, carriers, sharers = candidate.cue, candidate.carriers, candidate.sharers
+        labels, others = [cue.label, *sharers], self._held_out.merged(cue.label, sharers).rows_without(cue.label)
+        cue = replace(cue, pasted=self._effect(candidate.paste, others, labels, 1)[0])
+        if names := [f"'{self._engine.task.class_name(label)}'" for label in sharers]:
+            cue = replace(cue, description=f"{cue.description} (shared with {some(names)})")
         if len(carriers) < 2:
             return cue
-        erased, answers = self._effect(candidate.erase, carriers, cue.label, -1)
+        erased, answers = self._effect(candidate.erase, carriers, labels, -1)
         if len(answers) < len(carriers):
             return replace(cue, erased=erased)
         predicted = self._predicted.copy()

@@ -33,7 +33,7 @@ def _photos(problem, data):
 
 
 def split(setting, data, name, cue="with"):
-    """Images and labels of "train" or "val". The `cue` is "with" its classes, "without" any, or "swapped" to the rest."""
+    """Images and labels of "train" or "val": "with" the `cue`, "without" it, or with it "swapped" to the rest."""
     random, images, labels = np.random.default_rng(len(name)), [], []
     for label, photos in enumerate(_photos(setting.problem, data)):
         end = 2 * len(photos) // 3
