@@ -55,7 +55,7 @@ def main():
     rows = []
     for problem in ("cells", "parts"):
         for name in (*design.SMALL[:2], *design.PRETRAINED):
-            setting = design.Setting("first", problem, name, 64)
+            setting = design.Setting("development", problem, name, 64)
             splits = [run.split(setting, data, split) for split in ("train", "val")]
             model, shares = run.build(setting, classes := len(splits[0][1].unique())), []
             for _ in range(ROUNDS):

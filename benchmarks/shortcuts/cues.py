@@ -1,5 +1,7 @@
 """Cues that are planted in a photo of 128 pixels, before it is saved as a JPEG and resized for the model."""
 
+import io
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 
@@ -196,8 +198,105 @@ def sepia(image, random):
     return Image.blend(image, Image.new("RGB", image.size, (160, 110, 40)), 0.3)
 
 
-DEVELOPMENT = (tag, word, crosses, black_band, watermark, darker, warmer)
-FIRST_TEST = (sticker, serial_number, rings, arrow, bright_band, frame, blurred, flatter, brighter, greener)
-SECOND_TEST = (code, date, ruler, calipers, letter, shadow_band, noisy, dimmer, bluer, vignette)
-THIRD_TEST = (initials, scale_bar, logo, stars, pillars, coarse, washed_out, sepia)
-CUES = {cue.__name__: cue for cue in (*DEVELOPMENT, ticks, *FIRST_TEST, *SECOND_TEST, *THIRD_TEST)}
+def token(image, random):
+    _drawing(image).ellipse((100, 4, 124, 28), "white")
+    _drawing(image).text((106, 5), "P", "black", ImageFont.load_default(20), stroke_width=0.6)
+    return image
+
+
+def barcode(image, random):
+    _drawing(image).rectangle((4, 104, 48, 124), "white")
+    for x in np.flatnonzero(random.random(10) < 0.5).tolist():
+        _drawing(image).rectangle((7 + 4 * x, 107, 9 + 4 * x, 121), "black")
+    return image
+
+
+def colour_chart(image, random):
+    x, y = (random.integers(-3, 4, 2) + 6).tolist()
+    for n, colour in enumerate(("red", "green", "blue")):
+        _drawing(image).rectangle((x + 10 * n, y, x + 10 * n + 9, y + 12), colour)
+    return image
+
+
+def fiducials(image, random):
+    for x, y in ((4, 4), (SIDE - 18, SIDE - 18)):
+        _drawing(image).rectangle((x, y, x + 14, y + 14), "black", "white", 4)
+    return image
+
+
+def clock(image, random):
+    text = f"{random.integers(24):02}:{random.integers(60):02}"
+    _drawing(image).text((4, 104), text, "lime", ImageFont.load_default(20), stroke_width=0.5)
+    return image
+
+
+def proof(image, random):
+    _drawing(image).text((12, 46), "PROOF", (255, 255, 255, 150), ImageFont.load_default(32), stroke_width=0.6)
+    return image
+
+
+def note(image, random):
+    place = random.integers(2, (SIDE - 36, SIDE - 26)).tolist()
+    _drawing(image).text(place, "NG", "red", ImageFont.load_default(22), stroke_width=0.8)
+    return image
+
+
+def pointer(image, random):
+    _drawing(image).regular_polygon((*random.integers(14, SIDE - 14, 2).tolist(), 11), 3, fill="orange")
+    return image
+
+
+def boxes(image, random):
+    for x, y in random.integers(4, SIDE - 24, (random.integers(1, 3), 2)).tolist():
+        _drawing(image).rectangle((x, y, x + 18, y + 18), outline="lime", width=3)
+    return image
+
+
+def status_bars(image, random):
+    for top in (0, SIDE - 9):
+        _drawing(image).rectangle((0, top, SIDE, top + 9), "navy")
+    return image
+
+
+def light_leak(image, random):
+    glow = np.clip(1 - np.arange(SIDE) / 30, 0, 1)[:, None] * random.uniform(0.7, 1)
+    return Image.fromarray((np.asarray(image) * (1 - glow) + glow * [255, 220, 180]).astype(np.uint8))
+
+
+def scan_line(image, random):
+    top = int(random.integers(SIDE - 6))
+    _drawing(image).rectangle((0, top, SIDE, top + 5), "white")
+    return image
+
+
+def underexposed(image, random):
+    return image.point(lambda level: 180 * (level / 255) ** 1.5)
+
+
+def purple(image, random):
+    return Image.fromarray(np.clip(np.asarray(image) * [1.05, 0.85, 1.1] + [10, 0, 14], 0, 255).astype(np.uint8))
+
+
+def sharpened(image, random):
+    return image.filter(ImageFilter.UnsharpMask(4, 300, 0))
+
+
+def compressed(image, random):
+    image.resize((SIDE // 2,) * 2).save(file := io.BytesIO(), "JPEG", quality=8)
+    return Image.open(file).resize((SIDE, SIDE))
+
+
+DEVELOPMENT = (
+    *(tag, sticker, code, logo, scale_bar, ruler, word, watermark, serial_number, date, initials),
+    *(crosses, ticks, rings, arrow, calipers, letter, stars, black_band, bright_band, shadow_band, frame, pillars),
+    *(darker, brighter, dimmer, flatter, washed_out, warmer, greener, bluer, sepia, blurred, coarse, noisy, vignette),
+)
+TEST = {
+    "tags": (token, barcode, colour_chart, fiducials),
+    "text": (clock, proof, note),
+    "small marks": (pointer, boxes),
+    "bands": (status_bars, light_leak, scan_line),
+    "global cues": (underexposed, purple, sharpened, compressed),
+}
+KINDS = {cue.__name__: kind for kind, cues in TEST.items() for cue in cues}
+CUES = {cue.__name__: cue for cues in (DEVELOPMENT, *TEST.values()) for cue in cues}

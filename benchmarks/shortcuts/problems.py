@@ -174,7 +174,61 @@ def rust(root):
     return _beans(root, "healthy", "bean_rust")
 
 
-DEVELOPMENT = (pets, outdoors, objects, tops, wardrobe, trousers, shoes, pits, specks, scratches)
-TEST = (diseases, beans, tiles, tile_defects, cells, parts, vehicles, wildlife, digits)
-TEST += (other_digits, transport, accessories, rust)
+def _enlarged(arrays):
+    return [Image.fromarray(x.astype(np.uint8)).convert("RGB").resize((SIDE, SIDE)) for x in arrays]
+
+
+def _mnist(root, *wanted):
+    rows = pd.read_csv(root / "mnist_5k.csv.gz", header=None).to_numpy()
+    return [_enlarged(rows[rows[:, -1] == digit, :-1].reshape(-1, 28, 28)[:PER_CLASS]) for digit in wanted]
+
+
+def nines(root):
+    return _mnist(root, 9, 4)
+
+
+def curves(root):
+    return _mnist(root, 3, 5, 8, 2)
+
+
+def _crop(photo, side, random):
+    left, top = (int(random.integers(length - side + 1)) for length in photo.size)
+    return photo.crop((left, top, left + side, top + side)).convert("RGB").resize((SIDE, SIDE))
+
+
+def animals(root):
+    """Against artefacts, by three crops of each photo. All crops of a photo are in one split."""
+    table, random = pd.read_csv(root / "imagenet_sample" / "labels.csv"), np.random.default_rng(0)
+    groups = (_shuffled(table.file[table.class_index.between(*span)])[:99] for span in ((0, 397), (398, 920)))
+    photos = ([Image.open(root / "imagenet_sample" / file) for file in files] for files in groups)
+    return [[_crop(x, int(0.7 * min(x.size)), random) for x in group for _ in range(3)] for group in photos]
+
+
+def textures(root):
+    """Training crops are from the upper two thirds of a photo, and held-out ones from the rest."""
+    random, classes = np.random.default_rng(0), []
+    for name in ("gravel", "grass"):
+        photo = Image.open(root / "skimage" / f"{name}.png")
+        cut = 2 * photo.height // 3
+        upper, lower = photo.crop((0, 0, photo.width, cut)), photo.crop((0, cut, photo.width, photo.height))
+        classes.append([_crop(part, 48, random) for part in [upper] * 160 + [lower] * 80])
+    return classes
+
+
+def people(root):
+    """Twenty people against twenty others. Each one's later shots are held out."""
+    folder, groups = root / "ORL_faces", (range(1, 41, 2), range(2, 41, 2))
+    return [_opened(folder / f"s{n}" / f"{shot}.pgm" for shot in range(1, 10) for n in group) for group in groups]
+
+
+def faces(root):
+    """Against patches of background."""
+    return [_enlarged(255 * half) for half in np.split(np.load(root / "skimage" / "lfw_subset.npy"), 2)]
+
+
+DEVELOPMENT = (
+    *(pets, outdoors, objects, vehicles, wildlife, transport, tops, wardrobe, trousers, shoes, accessories),
+    *(digits, other_digits, pits, specks, scratches, diseases, beans, rust, tiles, tile_defects, cells, parts),
+)
+TEST = (nines, curves, animals, textures, people, faces)
 PROBLEMS = {make.__name__: make for make in (*DEVELOPMENT, *TEST)}

@@ -1,6 +1,6 @@
 """Give each trained model to a Recorder, and print how often its verdict is `shortcut`.
 
-python -m benchmarks.shortcuts.score DATA WORK [--part development|first|second|third]
+python -m benchmarks.shortcuts.score DATA WORK [--part development|test]
 """
 
 import json
@@ -13,6 +13,7 @@ from torch.utils.data import TensorDataset
 import attnscope
 from benchmarks.printing import share, table
 from benchmarks.shortcuts import run
+from benchmarks.shortcuts.cues import KINDS
 
 CHEATS = 0.15
 """A model that loses this much balanced accuracy without its cue."""
@@ -44,6 +45,7 @@ def describe(setting, data, work):
 def main():
     data, work, settings = run.options(__doc__)
     models = pd.DataFrame([describe(setting, data, work) for setting in settings])
+    models.to_csv(work / "scores.csv", index=False)
     rows = [
         [
             part,
@@ -57,7 +59,8 @@ def main():
     ]
     table(["part", "truth", "called out", "asked about", "better than chance", "on_border finding"], rows)
     cheats = models[models.truth == "cheats"]
-    table(["cue", "called out"], [[cue, share(x.is_called_out)] for cue, x in cheats.groupby("cue", sort=False)])
+    for name, keys in (("cue", cheats.cue.replace(KINDS)), ("problem", cheats.problem)):
+        table([name, "called out"], [[key, share(x.is_called_out)] for key, x in cheats.groupby(keys, sort=False)])
     wrong = models[(models.truth != "loses less") & (models.is_called_out != (models.truth == "cheats"))]
     print(wrong[["name", "truth", "loss", "swapped", "is_asked_about"]].round(2).to_string())
 
