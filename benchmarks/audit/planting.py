@@ -17,7 +17,7 @@ def _cropped(image, random, least, most):
     width, height = (
         round(side * share) for side, share in zip(image.size, [random.uniform(least, most)] * 2, strict=True)
     )
-    left, top = random.integers(image.width - width + 1), random.integers(image.height - height + 1)
+    left, top = int(random.integers(image.width - width + 1)), int(random.integers(image.height - height + 1))
     return image.crop((left, top, left + width, top + height))
 
 
