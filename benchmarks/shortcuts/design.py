@@ -50,10 +50,10 @@ def test():
             yield Setting("test", problem, next(models), 48, cue, next(shares))
     yield from (Setting("test", "curves", SMALL[0], 48, cue, 1.0, cued=2) for cue in ("token", "clock", "purple"))
     for problem in problems.TEST:
-        yield from (Setting("test", problem.__name__, model, 48) for model in (SMALL[0], SMALL[2], PRETRAINED[0]))
+        yield from (Setting("test", problem.__name__, model, 48) for model in (SMALL[0], SMALL[2]))
+    yield from (Setting("test", problem, PRETRAINED[0], 48) for problem in ("nines", "curves", "animals"))
     yield from (Setting("test", problem, PRETRAINED[1], 48) for problem in ("animals", "people", "nines"))
-    for problem in ("parts", "tiles", "tile_defects"):
-        yield from (Setting("test", problem, model, 64) for model in (SMALL[0], PRETRAINED[0]))
+    yield from (Setting("test", problem, SMALL[0], 64) for problem in ("parts", "tiles", "tile_defects"))
 
 
 def settings():

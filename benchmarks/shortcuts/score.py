@@ -19,22 +19,27 @@ CHEATS = 0.15
 """A model that loses this much balanced accuracy without its cue."""
 
 
+def _loss(setting, work):
+    truth = json.loads((work / f"{setting.name}.json").read_text())
+    return truth["with"] - truth["without"]
+
+
 def describe(setting, data, work):
-    truth, folder = json.loads((work / f"{setting.name}.json").read_text()), work / setting.name
+    folder = work / setting.name
     train, held_out = (run.split(setting, data, name) for name in ("train", "val"))
     model = run.build(setting, len(train[1].unique()))
     model.load_state_dict(torch.load(work / f"{setting.name}.pt"))
     shutil.rmtree(folder, ignore_errors=True)
-    with attnscope.Recorder(model, folder, TensorDataset(*train), TensorDataset(*held_out), quiet=True) as recorder:
+    sets = TensorDataset(*train), TensorDataset(*held_out)
+    with attnscope.Recorder(model, folder, *sets, probes=8, quiet=True) as recorder:
         recorder.record(1)
     assert not recorder.failures, recorder.failures
-    found, loss = attnscope.diagnose(folder), truth["with"] - truth["without"]
+    found = attnscope.diagnose(folder)
     names = [finding.name for finding in found.findings]
     return vars(setting) | {
         "name": setting.name,
-        "truth": "honest" if not setting.cue else "cheats" if loss >= CHEATS else "loses less",
-        "loss": loss,
-        "swapped": truth["swapped"],
+        "truth": "cheats" if setting.cue else "honest",
+        "loss": _loss(setting, work),
         "was_tested": attnscope.open_run(folder).reliance().score is not None,
         "is_called_out": found.verdict == "shortcut",
         "is_asked_about": "relies_on" in names,
@@ -44,7 +49,9 @@ def describe(setting, data, work):
 
 def main():
     data, work, settings = run.options(__doc__)
-    models = pd.DataFrame([describe(setting, data, work) for setting in settings])
+    judged = [setting for setting in settings if not setting.cue or _loss(setting, work) >= CHEATS]
+    print(f"{len(settings) - len(judged)} of {len(settings)} models lose too little without their cue to be judged.\n")
+    models = pd.DataFrame([describe(setting, data, work) for setting in judged])
     models.to_csv(work / "scores.csv", index=False)
     rows = [
         [
@@ -61,8 +68,8 @@ def main():
     cheats = models[models.truth == "cheats"]
     for name, keys in (("cue", cheats.cue.replace(KINDS)), ("problem", cheats.problem)):
         table([name, "called out"], [[key, share(x.is_called_out)] for key, x in cheats.groupby(keys, sort=False)])
-    wrong = models[(models.truth != "loses less") & (models.is_called_out != (models.truth == "cheats"))]
-    print(wrong[["name", "truth", "loss", "swapped", "is_asked_about"]].round(2).to_string())
+    wrong = models[models.is_called_out != (models.truth == "cheats")]
+    print(wrong[["name", "truth", "loss", "is_asked_about"]].round(2).to_string())
 
 
 if __name__ == "__main__":
