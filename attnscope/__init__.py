@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from attnscope.schema.train_config import TrainConfig
     from attnscope.store.reader import Run, open_run
     from attnscope.tasks import Task
-    from attnscope.training.mimetic import mimetic_init
     from attnscope.training.loop import train
+    from attnscope.training.mimetic import mimetic_init
     from attnscope.workflows.capture import capture, capture_run
     from attnscope.workflows.recorder import Recorder
 

@@ -13,13 +13,15 @@ from attnscope.errors import InputError, RunError, some
 from attnscope.schema.findings import Diagnosis
 from attnscope.schema.manifest import Manifest, Sample, short_name
 from attnscope.schema.predictions import Predictions
-from attnscope.schema.reliance import Cue
+from attnscope.schema.reliance import Cue, CueKind
 from attnscope.store import codec
 from attnscope.store.reader import Run
 from attnscope.tasks import Target, Task
 from attnscope.tasks.classification import MultiClass
 
 FEWEST_HELD_OUT = 20
+LARGEST_BLANK = 0.3
+"""As a share of the image."""
 
 
 @dataclass(frozen=True)
@@ -92,14 +94,20 @@ def _require_usable(run: Run, evidence: Evidence, diagnosis: Diagnosis) -> None:
 
 
 def _mark(evidence: Evidence, diagnosis: Diagnosis) -> Cue | None:
-    """Any other shortcut is refused, since the held-out images share it and would reward every trial that takes it."""
+    """The shortcut, with a box around it and any others.
+
+    One that cannot be painted over is refused, since held-out images would reward every trial that takes it.
+    """
     if diagnosis.verdict != "shortcut" or not evidence.reliance:
         return None
     cues = [cue for cue in evidence.reliance.cues if shortcuts.standing(cue, evidence) == "shortcut"]
-    if not (marks := [cue for cue in cues if cue.box and cue.score_without]):
+    boxes = np.array([cue.box if cue.box and cue.kind == CueKind.STAMP else (0, 0, 1, 1) for cue in cues])
+    first, last = boxes[:, :2].min(0), boxes[:, 2:].max(0)
+    scores = {cue.score_without.mean: cue for cue in cues if cue.score_without}
+    if np.prod(last - first) > LARGEST_BLANK or not scores:
         found = diagnosis.findings[0]
         raise RunError(f"Trials would be rewarded for this run's shortcut. {found.message} {found.next_step}")
-    return marks[0]
+    return replace(scores[min(scores)], box=(*first.tolist(), *last.tolist()))
 
 
 def of(run: Run) -> Baseline:

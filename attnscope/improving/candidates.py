@@ -81,9 +81,10 @@ def base_config(baseline: Baseline, split: Path, limits: Limits) -> TrainConfig:
 
 def _anew(base: TrainConfig, model: str, pretrained: bool, **changes: Any) -> TrainConfig:
     """With the recipe of `model`, at the size of `base`."""
-    settings = recipes.settings_of(model, pretrained) | {"mimetic": False, "conv_stem": False, "arguments": {}}
-    settings |= {"size": base.size, "epochs": FINE_TUNING_EPOCHS if pretrained else base.epochs}
-    return replace(base, model=model, pretrained=pretrained, **settings | changes)
+    settings = recipes.settings_of(model, pretrained)
+    settings.update(size=base.size, mimetic=False, conv_stem=False, arguments={})
+    settings.update(changes, epochs=FINE_TUNING_EPOCHS if pretrained else base.epochs)
+    return replace(base, model=model, pretrained=pretrained, **settings)
 
 
 def _pretrained(base: TrainConfig, limits: Limits) -> Iterator[Candidate]:

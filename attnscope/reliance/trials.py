@@ -19,6 +19,7 @@ from attnscope.tasks.task import Answers
 FIRST_IMAGES, FIRST_CHANGES = 12, 2
 """An edit goes on to all images only if it changes this many answers among the first."""
 PICTURED, CROPS = 3, 5
+MARGIN = 0.02
 Edit = Callable[[np.ndarray], tuple[Tensor, Tensor]]
 """From rows of the held-out images to their edited pixels, and to those of the control."""
 
@@ -66,6 +67,12 @@ class Located:
     def pixels(self) -> Tensor:
         return self.examples.pixels[self.rows]
 
+    def box(self) -> tuple[float, ...]:
+        """Around all its places, with a margin: the left, top, right and bottom, as shares of the sides."""
+        places, size = self.masks.any(0).nonzero().flip(1), torch.tensor(self.masks.shape[:0:-1])
+        corners = torch.cat([places.amin(0) / size - MARGIN, (places.amax(0) + 1) / size + MARGIN])
+        return tuple(round(share, 2) for share in corners.clamp(0, 1).tolist())
+
     def on_regions(self) -> float | None:
         regions = self.examples.regions[self.rows]
         has_region = regions.flatten(1).any(1)
@@ -101,6 +108,7 @@ def local_candidate(local: LocalCue, scale: PixelScale) -> Candidate:
         share=len(carriers.rows) / len(held_out.rows),
         known_share=len(donors.rows) / len(local.known.rows),
         on_regions=donors.on_regions(),
+        box=donors.box(),
         crops=[
             scale.jpeg(_crop(x, mask)) for x, mask in zip(donors.examples.pixels[shown], donors.masks, strict=False)
         ],

@@ -51,7 +51,7 @@ class Cue:
     on_regions: float | None = None
     """The share of images in which a stamp or patch touches the user's mask or boxes."""
     box: tuple[float, ...] | None = None
-    """The left, top, right and bottom of a stamp that keeps its place, as shares of the model's input."""
+    """The left, top, right and bottom of all the places of a stamp or patch, as shares of the model's input."""
     alone: float | None = None
     """The balanced accuracy with which a threshold on a property tells the class from the others."""
     crops: list[bytes] = field(default_factory=list)
