@@ -21,6 +21,7 @@ from attnscope.improving import candidates, planning, race
 from attnscope.improving.candidates import Candidate
 from attnscope.store.folder import find_runs
 from tests.support import contents, interrupted_after, resnet
+from tests.test_shortcuts import PLAIN, Detector, darken, tag, write_files
 
 
 @pytest.fixture
@@ -171,3 +172,16 @@ def test_a_convolutional_stem_and_a_blank_box_are_kept_by_the_checkpoint(colours
     np.testing.assert_allclose(found.logits[0], found.logits[1], atol=1e-6)
     row = run.predictions().files.index(str(colours / "val/red/0.png"))
     np.testing.assert_allclose(found.logits[0], run.predictions().logits[row], atol=1e-4)
+
+
+def test_a_mark_that_the_run_cheats_by_is_painted_over_and_any_other_shortcut_refused(tmp_path, trying):
+    for name, plant, seeks in (("tagged", tag, "red"), ("dark", darken, "dark")):
+        write_files(tmp_path / name, plant)
+        attnscope.capture_run(Detector(seeks), f"{name}/images", f"{name}/run", preprocess=PLAIN)
+    with pytest.raises(attnscope.RunError, match="rewarded for this run's shortcut"):
+        attnscope.improve("dark/run", 60)
+    trying(short={"epochs": 1})
+    found = attnscope.improve("tagged/run", 60)
+    left, top, right, bottom = 48 * np.array(found.trials[0].config.blank)
+    assert 34 < left <= 40 and top <= 2 and right >= 46 and 8 <= bottom < 14
+    assert found.to_beat == found.before.mean == pytest.approx(0.5, abs=0.05)
