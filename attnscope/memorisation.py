@@ -23,6 +23,8 @@ from attnscope.tasks.task import Answers
 
 PASSES_PER_TRAINING_IMAGE = 4
 """Training on an image for 30 epochs takes as long as about 100 forward passes."""
+OTHER_PASSES = 4
+"""Beside those for each layer and head: for the mean, with all frozen, and twice with none."""
 IMAGES = (128, 1000)
 """Of each split, within these bounds as many as those passes allow."""
 NEARLY = 0.8
@@ -67,13 +69,14 @@ class _Side:
 class _Trials:
     def __init__(self, freezer: Freezer | BranchFreezer, train: _Side, held_out: _Side) -> None:
         self._freezer, self._sides = freezer, (train, held_out)
-        self.as_they_are = [train.contributions([freezer.observe])[0], held_out.contributions([train.engine.logits])[0]]
+        train.contributions([freezer.observe])
 
     def of(self, choices: Sequence[Frozen]) -> list[Freezing]:
-        models = [partial(self._freezer.logits, frozen=frozen) for frozen in choices]
+        """The model as it is answers again each time, since a data set may draw another augmentation."""
+        models = [partial(self._freezer.logits, frozen=frozen) for frozen in ({}, *choices)]
         ours, theirs = (
-            [paired_gain(before, after) for after in side.contributions(models)]
-            for side, before in zip(self._sides, self.as_they_are, strict=True)
+            [paired_gain(before, after) for after in frozen]
+            for before, *frozen in (side.contributions(models) for side in self._sides)
         )
         return [Freezing(x.mean, y.mean, difference(x, y)) for x, y in zip(ours, theirs, strict=True)]
 
@@ -104,15 +107,16 @@ def measure(
     freezer = Freezer(engine) if engine.plan.layers else BranchFreezer(engine)
     if not (heads := freezer.parts):
         return Memorisation(omission=f"{NOT_MEASURED}: the model has no attention, and no residual branch, to freeze.")
-    allowed, rounds = PASSES_PER_TRAINING_IMAGE * len(sources["train"]), 2 + len(heads) + max(map(len, heads.values()))
+    allowed = PASSES_PER_TRAINING_IMAGE * len(sources["train"])
+    rounds = OTHER_PASSES + len(heads) + max(map(len, heads.values()))
     count = int(np.clip(allowed // (2 * rounds), *IMAGES))
     images = sum(min(count, int(x.counted.sum())) for x in (train, held_out))
     with counting("Measuring memorisation", rounds * images, progress) as tick:
-        sides = (_Side.of(engine, sources[x.split], x, count, tick) for x in (train, held_out))
+        sides = [_Side.of(engine, sources[x.split], x, count, tick) for x in (train, held_out)]
         trials = _Trials(freezer, *sides)
         whole, *by_layer = trials.of([heads, *({name: heads[name]} for name in heads)])
         layers = dict(zip(heads, by_layer, strict=True))
-        train_images, held_out_images = map(len, trials.as_they_are)
+        train_images, held_out_images = (len(side.labels) for side in sides)
         found = Memorisation(whole, layers, train_images=train_images, held_out_images=held_out_images)
         if (
             not engine.plan.layers
@@ -120,5 +124,5 @@ def measure(
             return replace(found, is_of_attention=False)
         named = suspects(layers)
         ranked = list(dict.fromkeys(named + sorted(layers, key=lambda name: -layers[name].memorisation.mean)))
-        by_head = trials.by_head({name: heads[name] for name in ranked}, allowed // images - 2 - len(heads))
+        by_head = trials.by_head({name: heads[name] for name in ranked}, allowed // images - OTHER_PASSES - len(heads))
         return replace(found, heads=by_head, named=named)

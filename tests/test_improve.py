@@ -19,6 +19,7 @@ from torch.utils.data import TensorDataset
 import attnscope
 from attnscope.improving import candidates, planning, race
 from attnscope.improving.candidates import Candidate
+from attnscope.models import architectures
 from attnscope.store.folder import find_runs
 from tests.support import contents, interrupted_after, resnet
 from tests.test_shortcuts import PLAIN, Detector, darken, tag, write_files
@@ -110,6 +111,7 @@ def test_a_recorders_run_of_files_from_another_working_folder(colours, trying, m
     monkeypatch.chdir("images")
     found = attnscope.improve("../run", 60)
     assert found.checkpoint == "../run-improved/best.pt" and found.trials[0].config.model == "resnet-mini"
+    assert attnscope.load_model(found.checkpoint).classes == ["green", "red"]
     assert found.after.mean == scored_by_hand(found.checkpoint, Path("../run-improved/split.csv")) > 0.9
     Image.new("RGB", (16, 16)).save("val/red/3.png")
     with pytest.raises(attnscope.InputError, match=r"changed or are gone: red/3\.png"):
@@ -185,3 +187,31 @@ def test_a_mark_that_the_run_cheats_by_is_painted_over_and_any_other_shortcut_re
     left, top, right, bottom = 48 * np.array(found.trials[0].config.blank)
     assert 34 < left <= 40 and top <= 2 and right >= 46 and 8 <= bottom < 14
     assert found.to_beat == found.before.mean == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "classes"),
+    [
+        ({"batch": [0, 1], "target": [1, 1, 0]}, {"label_column": "batch,target"}, ["batch", "target"]),
+        ({"label": np.linspace(0, 1, 13)}, {"task": "regression"}, []),
+        ({"label": ["a", "b"]}, {"task": "binary", "classes": ["b", "a"]}, ["b", "a"]),
+    ],
+)
+def test_trials_have_the_runs_task_and_order_of_classes(colours, trying, columns, options, classes):
+    files = sorted(colours.glob("*/*/*.png"))
+    table = {"file": files, "split": [file.parts[-3] for file in files]}
+    pd.DataFrame(table | {name: np.resize(x, len(files)) for name, x in columns.items()}).to_csv(
+        "list.csv", index=False
+    )
+    run = attnscope.train("list.csv", "resnet-mini", "run", 1, size=16, probes=4, **options)
+    trying(same={"lr": run.info.train_config.lr})
+    found = attnscope.improve(run, 60)
+    assert attnscope.open_run("run-improved/trials/same").info.classes == classes
+    assert found.gain.mean == pytest.approx(0, abs=1e-5) and found.winner is None
+
+
+@given(st.integers(8, 40))
+def test_a_convolutional_stem_fits_any_size(size):
+    model = architectures.build("vit_mini", {"img_size": size, "conv_stem": True, "depth": 1, "num_classes": 2})
+    assert model(torch.zeros(2, 3, size, size)).shape == (2, 2)
+    assert sum(isinstance(module, torch.nn.Conv2d) for module in model.modules()) > 1

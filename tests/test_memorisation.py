@@ -201,3 +201,12 @@ def test_mimetic_initialisation_makes_attention_local_and_draws_no_random_number
         assert attnscope.capture(model, 0.1 * torch.randn(2, 3, 32, 32)).metrics["locality"].mean() > 0.1
     with pytest.raises(attnscope.ModelError, match="no attention layer"):
         attnscope.mimetic_init(resnet())
+
+
+@pytest.mark.parametrize("shape", [(17, 1, 8), (1, 16, 8), (16, 8)])
+def test_mimetic_initialisation_fills_a_table_of_positions_in_any_layout(shape):
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2))
+    model.positional_embedding = nn.Parameter(torch.zeros(shape))
+    attnscope.mimetic_init(model)
+    table = model.positional_embedding.detach().squeeze()[-16:]
+    assert sorted(torch.cdist(table, table)[5].argsort()[1:5].tolist()) == [1, 4, 6, 9]

@@ -36,6 +36,7 @@ def train(
     method: Annotated[list[str] | None, Option(help="One more map: gradcam, chefer, legrad, hirescam...")] = None,
     masks: options.Masks = None,
     task: options.Task = None,
+    classes: Annotated[str | None, Option(help="The order of the outputs: A,B. By default alphabetical.")] = None,
     balance: Annotated[bool, Option(help="Draw rare classes as often as common ones.")] = True,
     splits: options.Splits = None,
     file_column: options.FileColumn = None,
@@ -57,7 +58,8 @@ def train(
             smoothing=smoothing, dropout=dropout, drop_path=drop_path, attention_dropout=attention_dropout,
             task=task, balance=balance, splits=splits, file_column=file_column, label_column=label_column,
             split_column=split_column, group_column=group_column, mimetic=mimetic, conv_stem=conv_stem,
-            blank=options.numbers(blank, "--blank", float), methods=method, progress=True,
+            blank=options.numbers(blank, "--blank", float), classes=classes.split(",") if classes else None,
+            methods=method, progress=True,
         )  # fmt: skip
     except KeyboardInterrupt:
         printing.notice("Stopped. Every finished epoch is kept, and the same command resumes.")

@@ -38,6 +38,7 @@ def findings(evidence: Evidence, verdict: str) -> list[Finding]:
     if not (is_plain_vit and is_lacking and _mean(evidence) < LEARNED):
         return []
     message = "This ViT has not learned that neighbouring patches matter: it looks at far ones as much as at near ones."
-    step = "Start from pretrained weights, or else give it a convolutional stem and mimetic initialisation."
-    remedy = remedies.locality(evidence)
+    remedy, step = remedies.locality(evidence), "Lower the learning rate, which may have undone a good start."
+    if remedy:
+        step = "Start from pretrained weights, or else give it a convolutional stem and mimetic initialisation."
     return [Finding("not_local", message, _mean(evidence), LEARNED, step, remedy=remedy, is_urgent=False)]

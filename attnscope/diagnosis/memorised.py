@@ -23,8 +23,10 @@ def _where(found: Memorisation) -> str:
     name, *earlier = found.named
     heads = [x.memorisation for x in found.heads[name]]
     most = max(range(len(heads)), key=lambda head: heads[head].mean)
+    is_clear = found.whole and found.whole.memorisation.low > 0
+    opening = "The difference sits in" if is_clear else "Still, one layer stands out,"
     text = (
-        f"The difference sits in {name}: freezing that layer alone closes the gap by "
+        f"{opening} {name}: freezing that layer alone closes the gap by "
         f"{points(found.layers[name].memorisation)} points"
     )
     text += f", and freezing its head {most} by {points(heads[most])}." if len(heads) > 1 else "."
@@ -37,6 +39,9 @@ def sentences(found: Memorisation | None) -> list[str]:
     whole, (buys, it) = found.whole, ("Attention buys", "it") if found.is_of_attention else BRANCHES
     lost = f"{100 * whole.train_lost:z.0f} points on training images and {100 * whole.held_out_lost:z.0f} on new ones"
     part = f"{points(whole.memorisation)} points of the gap"
-    result = f"so {part} run through {it}" if whole.memorisation.low > 0 else f"a difference within noise: {part}"
+    if whole.memorisation.low > 0:
+        result = f"so {part} run through {it}"
+    else:
+        result = f"{'which narrows the gap' if whole.memorisation.high < 0 else 'a difference within noise'}: {part}"
     method = f"That is from freezing {it} on {found.train_images:,} and {found.held_out_images:,} images."
     return [f"{buys} {lost}, {result}. {method}", _where(found)]

@@ -95,9 +95,8 @@ def _gap_since(evidence: Evidence, least: float) -> int | None:
 
 
 def _finding(evidence: Evidence, scores: Scores, name: str, message: str, value: float, threshold: float) -> Finding:
-    config, best = evidence.info.train_config, evidence.best_step()
-    weights = "" if config and config.pretrained else ", start from pretrained weights,"
-    step = f"Add training images{weights} or augment more heavily."
+    best = evidence.best_step()
+    step = remedies.by_measured_gain(evidence)
     step += f" The held-out score was highest at step {best}." if best not in (None, evidence.main.step) else ""
     worst = showing(scores.held_out, np.argsort(-np.nan_to_num(scores.held_out.metrics["loss"]))[:5])
     return Finding(name, message, value, threshold, step, **worst, remedy=remedies.more_augmentation(evidence))

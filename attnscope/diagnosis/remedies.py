@@ -30,6 +30,17 @@ def more_augmentation(evidence: Evidence) -> Remedy:
     return _changes(evidence, {"augment": "basic" if config and config.augment == "none" else "heavy"})
 
 
+def by_measured_gain(evidence: Evidence) -> str:
+    """Against overfitting, in words. The order is that of the gains in docs/improve.md."""
+    config, steps = evidence.info.train_config, []
+    if not (config and config.pretrained):
+        steps.append("start from pretrained weights")
+        if evidence.info.layers and evidence.info.convolutions <= 1:
+            steps.append("without those, take a CNN, or a convolutional stem with mimetic initialisation")
+    steps.append("augment more heavily, which helps some images and harms others")
+    return f"Add training images if you can. Then, the largest measured gain first: {'; '.join(steps)}."
+
+
 def locality(evidence: Evidence) -> Remedy:
     config = evidence.info.train_config
     return {} if config and config.pretrained else _changes(evidence, {"mimetic": True})

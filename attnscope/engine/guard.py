@@ -22,7 +22,7 @@ def unwrap(model: nn.Module) -> nn.Module:
             model = model.module
         elif "_orig_mod" in model._modules:
             model = model.get_submodule("_orig_mod")
-        elif {"vision_model", "text_model"} <= model._modules.keys():
+        elif {"vision_model", "text_model"} <= set(model._modules.keys()):
             model = model.get_submodule("vision_model")
         else:
             break

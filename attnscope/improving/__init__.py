@@ -13,17 +13,19 @@ from attnscope import random_state
 from attnscope.auditing import clean_split
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
-from attnscope.errors import InputError, RunError
+from attnscope.errors import InputError, RunError, some
 from attnscope.improving import baseline, candidates, outcome, planning
 from attnscope.improving.baseline import Baseline
 from attnscope.improving.candidates import Limits
 from attnscope.improving.race import Race
 from attnscope.progress import console, counting
 from attnscope.schema.improvement import Improvement, TrialState
+from attnscope.schema.train_config import TrainConfig
 from attnscope.store import locks
 from attnscope.store.folder import first_free
 from attnscope.store.improvements import ImprovementFolder
 from attnscope.store.reader import Run, open_run
+from attnscope.training import command
 from attnscope.training.dataset import TrainingImages
 
 PLANNED = 0.9
@@ -48,14 +50,20 @@ def _place(run: Run, out: Path | None, identity: str) -> ImprovementFolder:
     return folder
 
 
-def _notes(start: Baseline, is_own_model: bool) -> list[str]:
+def _notes(start: Baseline, base: TrainConfig) -> list[str]:
     notes = [f"{start.left_out:,} images have no label or were not read, and are left out."] * bool(start.left_out)
     if any(finding.name in ("near_duplicates", "split_groups") for finding in start.diagnosis.findings):
         notes.append("The run's split leaks, which flatters every score here. attnscope audit --out makes a clean one.")
     if start.shortcut:
         notes.append(f"Every trial has {start.shortcut.name} painted over, and the run's score is that without it.")
-    if not is_own_model:
-        notes.append(f"{start.run.info.model} cannot be built from its name, so the trials are of models like it.")
+    if start.diagnosis.best_step is not None:
+        notes.append("The run's own best step was chosen on all held-out images, which favours the run.")
+    if not (info := start.evidence.info).train_config:
+        notes.append("Trials read each file whole and in colour, squashed to a square, as their checkpoints state.")
+        if not candidates.is_rebuilt_by(base.model, info):
+            notes.append(f"{info.model} cannot be built from its name, so the trials are of models like it.")
+    if start.classes and len(start.classes) < info.task.class_count:
+        notes.append(f"Trials have outputs only for the classes that have images: {some(list(start.classes), 12)}.")
     return notes
 
 
@@ -74,7 +82,7 @@ def _begin(
         (before or start.choosing.score()).mean,
         before or start.reporting.score(),
         planning.plan(candidates.candidates(start, base, limits), costs, seconds),
-        notes=_notes(start, base.model == start.run.info.model),
+        notes=_notes(start, base),
     )
 
 
@@ -121,11 +129,13 @@ def improve(
             record.seconds += min(time.monotonic() - started, (1 - PLANNED) * 60 * minutes)  # but not a download
             folder.write(record)
             clean_split.write(start.images, folder.split)
-            record.trials = [replace(x, config=replace(x.config, data=str(folder.split))) for x in record.trials]
+            for trial in record.trials:  # The folder may have moved since the last call.
+                trial.config = replace(trial.config, data=str(folder.split))
+                trial.command = command.of(trial.config)
             if progress:
                 _announce(record, folder, minutes)
             images = TrainingImages(record.trials[0].config)
             Race(folder, record, images, device, time.monotonic() + 60 * minutes - record.seconds, progress).run()
-            outcome.conclude(start, record, folder, images.task, device)
+            outcome.conclude(start, record, folder, images, device)
             folder.write(record)
     return replace(record, checkpoint=str(folder.best_checkpoint))

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from attnscope.auditing import duplicates
 from attnscope.data import ids, splitting, targets
+from attnscope.data.csv_columns import whole_number
 from attnscope.diagnosis import assess, evaluation, shortcuts, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.errors import InputError, RunError, some
@@ -41,10 +43,18 @@ class Baseline:
     shortcut: Cue | None
     """A mark that the model cheats by, and that the trials must do without."""
 
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """Where each image has one: those that the images have, in the order of the run's outputs."""
+        if not isinstance(task := self.choosing.task, MultiClass):
+            return None
+        return tuple(str(_as_target(task, label)) for label in np.unique(self.choosing.labels))
 
-def _as_target(task: Task, label: np.ndarray, names: dict[int, str]) -> Target:
+
+def _as_target(task: Task, label: Any) -> Target:
     if isinstance(task, MultiClass):
-        return names.get(int(label)) or task.class_name(int(label))
+        names = (name for name, number in task.class_order.items() if number == label)
+        return whole_number(next(names, task.class_name(label)))
     return tuple(float(x) if x >= 0 or task.name == "regression" else np.nan for x in np.atleast_1d(label))
 
 
@@ -53,9 +63,8 @@ def _labelled(manifest: Manifest, split: str, known: Predictions) -> dict[int, S
     task, part = known.task, manifest.take(manifest.rows_by_split()[split])
     labels = dict(enumerate(task.labels(part.targets))) if known.is_sample else {}
     labels |= dict(zip(np.asarray(known.arrays["positions"]).tolist(), known.labels, strict=True))
-    names = {number: name for name, number in task.class_order.items()}
     return {
-        row: replace(part.samples[row], target=_as_target(task, label, names), region=None)
+        row: replace(part.samples[row], target=_as_target(task, label), region=None)
         for row, label in sorted(labels.items())
         if task.is_labelled(label[None])[0]
     }
@@ -134,6 +143,9 @@ def of(run: Run) -> Baseline:
             f"It takes {FEWEST_HELD_OUT} held-out images, of several groups, to choose a winner and then test it. "
             f"{run.path} has {len(held_out)}."
         )
+    ours, theirs = ({sample.target for sample in part.values()} for part in (train, held_out))
+    if isinstance(task, MultiClass) and (lone := sorted(map(str, ours ^ theirs))):
+        raise RunError(f"Trials need every class in both splits, and only one has {some(lone)}. Add or remove images.")
     halves = [replace(x, split="test" if y else "val") for x, y in zip(held_out.values(), reports, strict=True)]
     home = codec.read_working_folder(run.folder.manifest)
     samples = _found_again([*train.values(), *halves], home, run)

@@ -52,31 +52,42 @@ def _like(info: RunInfo, kind: str) -> str:
     return BY_PARAMETERS[kind][sum(info.parameters > limit for limit in PARAMETERS)]
 
 
-def _is_rebuilt_by_name(info: RunInfo) -> bool:
-    """A model may have a known name, and another depth, width or head."""
-    if not architectures.is_known(info.model):
+def is_rebuilt_by(model: str, info: RunInfo) -> bool:
+    """A model may have a known name, and another depth, width or number of heads."""
+    arch = recipes.RECIPES[model].arch if model in recipes.RECIPES else model
+    if not architectures.is_known(arch):
         return False
-    sized = {"img_size": info.preprocess.size} if recipes.takes(info.model, "img_size", info.preprocess.size) else {}
-    built = architectures.outline(info.model, {"num_classes": info.outputs} | sized)
-    return sum(weight.numel() for weight in built.parameters()) == info.parameters
+    sized = {"img_size": info.preprocess.size} if recipes.takes(arch, "img_size", info.preprocess.size) else {}
+    modules = dict(architectures.outline(arch, {"num_classes": info.outputs} | sized).named_modules())
+    has_same_heads = all(getattr(modules.get(name), "num_heads", x.heads) == x.heads for name, x in info.layers.items())
+    return has_same_heads and sum(weight.numel() for weight in modules[""].parameters()) == info.parameters
+
+
+def _on_list(baseline: Baseline, split: Path) -> dict[str, Any]:
+    """The settings that read the list `split`. Columns of labels are named, since a label may be called anything."""
+    info, columns, classes = baseline.evidence.info, baseline.images.classes, baseline.classes
+    settings: dict[str, Any] = dict.fromkeys(("masks", "splits", "file_column", "label_column", "split_column"))
+    settings.update(data=str(split), task=info.task_name, probes=PROBES, methods=None, group_column=None)
+    settings["classes"] = None if classes is None or list(classes) == sorted(classes) else classes
+    settings["blank"] = baseline.shortcut.box if baseline.shortcut else info.preprocess.blank
+    if columns:
+        names = (str(number) if "," in name else name for number, name in enumerate(columns, 2))
+        settings.update(file_column="file", label_column=",".join(names), split_column="split")
+    return settings
 
 
 def base_config(baseline: Baseline, split: Path, limits: Limits) -> TrainConfig:
     """The run's own training on the list `split`. For another's loop, the recipe of its model or of one like it."""
-    info, home = baseline.evidence.info, baseline.home
-    columns = range(2, 2 + info.outputs) if info.task_name == "regression" else ()
-    on_list: dict[str, Any] = dict.fromkeys(("masks", "splits", "file_column", "split_column", "group_column"))
-    on_list |= {"data": str(split), "task": info.task_name, "label_column": ",".join(map(str, columns)) or None}
-    on_list |= {"blank": baseline.shortcut.box} if baseline.shortcut else {}
+    info, on_list = baseline.evidence.info, _on_list(baseline, split)
     if config := info.train_config:
-        teacher = config.teacher and str(home / config.teacher)
-        return replace(config, **on_list, teacher=teacher, probes=PROBES, methods=None)
-    is_own = _is_rebuilt_by_name(info)
-    if limits.keep_architecture and not is_own:
+        return replace(config, **on_list, teacher=config.teacher and str(baseline.home / config.teacher))
+    like = _like(info, "vit" if info.layers else "cnn")
+    own = next((model for model in (info.model, like) if is_rebuilt_by(model, info)), None)
+    if limits.keep_architecture and not own:
         raise InputError(f"No trial can keep the architecture {info.model}, which cannot be built from its name.")
-    model = info.model if is_own else _like(info, "vit" if info.layers else "cnn")
-    settings: dict[str, Any] = recipes.settings_of(model, False) | {"size": max(info.preprocess.size)}
-    return TrainConfig(model=model, epochs=EPOCHS, probes=PROBES, **on_list | settings)
+    settings = recipes.settings_of(own or like, False)
+    settings.update(on_list, size=max(info.preprocess.size))
+    return TrainConfig(model=own or like, epochs=EPOCHS, **settings)
 
 
 def _anew(base: TrainConfig, model: str, pretrained: bool, **changes: Any) -> TrainConfig:
@@ -88,8 +99,8 @@ def _anew(base: TrainConfig, model: str, pretrained: bool, **changes: Any) -> Tr
 
 
 def _pretrained(base: TrainConfig, limits: Limits) -> Iterator[Candidate]:
-    arch = recipes.recipe_for(base.model, False).arch
-    if limits.pretrained and not base.pretrained and timm.is_model_pretrained(arch.partition(".")[0]):
+    has_weights = timm.is_model_pretrained(recipes.recipe_for(base.model, False).arch.partition(".")[0])
+    if limits.pretrained and has_weights and not (base.pretrained or base.conv_stem or base.arguments):
         yield Candidate("pretrained", [_anew(base, base.model, True)])
     for name, choices in PRETRAINED.items() if limits.pretrained and not limits.keep_architecture else ():
         yield Candidate(name, [_anew(base, model, True, size=x, lr=lr, batch_size=32) for model, x, lr in choices])
@@ -109,6 +120,7 @@ def candidates(baseline: Baseline, base: TrainConfig, limits: Limits) -> list[Ca
     """Those that gained most in measurements come first."""
     info, findings = baseline.evidence.info, baseline.diagnosis.findings
     tried, distinct = [base] if info.train_config and not baseline.shortcut else [], []
+    findings = findings if info.train_config else [x for x in findings if "lr" not in x.remedy]  # another optimiser's
     for finding in (x for x in findings if x.name in SPOILING):
         base = replace(base, **finding.remedy)
     found = [Candidate("lower-rate", [base])] if tried and base not in tried else []

@@ -1,12 +1,10 @@
 """Testing the best trial on the images that had no say in choosing it."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 
-from attnscope.data import listing
-from attnscope.diagnosis import diagnose
+from attnscope import reliance
+from attnscope.diagnosis import shortcuts
 from attnscope.engine import guard
 from attnscope.engine.inputs.source import Source
 from attnscope.errors import InputError, RunError, some
@@ -15,25 +13,37 @@ from attnscope.intervals import Estimate, difference, paired_gain, paired_p_valu
 from attnscope.models.loading import load_model
 from attnscope.schema.improvement import Improvement, Trial, TrialState
 from attnscope.schema.predictions import Predictions
+from attnscope.schema.reliance import Cue, CueKind
 from attnscope.store import exports
 from attnscope.store.folder import Folder
 from attnscope.store.improvements import ImprovementFolder
-from attnscope.tasks import Task
+from attnscope.training import dataset
+from attnscope.training.dataset import TrainingImages
 from attnscope.workflows.job import JobOptions
 
 
-def _answers(trial: Trial, folder: ImprovementFolder, task: Task, device: torch.device) -> Predictions:
-    """Of its best checkpoint, on the images that report, in the order of the list."""
-    listed = listing.list_images(folder.split, label_column=trial.config.label_column)
+def _tested(
+    trial: Trial, baseline: Baseline, folder: ImprovementFolder, images: TrainingImages, device: torch.device
+) -> tuple[Predictions, list[Cue]]:
+    """Its best checkpoint's answers on the images that report, in the order of the list, and any mark it cheats by.
+
+    Marks are sought where the trial may have seen more of each file than the run did, or had one to do without.
+    """
     loaded = load_model(Folder(folder.trials / trial.name).best_checkpoint)
-    source = Source.of_files(listed.take(listed.rows_by_split()["test"])).using(loaded.preprocess)
+    sources = Source.of_files(dataset.listed(trial.config)).using(loaded.preprocess).by_split()
     with guard.borrowed(loaded.model.to(device)):
-        engine = JobOptions(class_map=False).engine(loaded.model, source.first(), source.manifest)
-        engine.task = task
-        found, skipped = JobOptions().job(engine).predict(source, "test", range(len(source)))
-    if skipped:
-        raise InputError(f"Held-out images can no longer be read: {some(list(skipped))}.")
-    return found
+        engine = JobOptions(class_map=False).engine(loaded.model, sources["test"].first(), sources["test"].manifest)
+        engine.task = images.task
+        job = JobOptions().job(engine)
+        answers, skipped = job.predict(sources["test"], "test", range(len(sources["test"])))
+        if skipped:
+            raise InputError(f"Held-out images can no longer be read: {some(list(skipped))}.")
+        if baseline.run.info.train_config and not baseline.shortcut:
+            return answers, []
+        searched = {split: sources[split] for split in ("val", "train")}
+        known = {split: job.predict(x, split, range(len(x)))[0] for split, x in searched.items()}
+        marks = [cue for cue in reliance.measure(engine, searched, known).cues if cue.kind == CueKind.STAMP]
+    return answers, [cue for cue in marks if shortcuts.standing(cue, baseline.evidence) == "shortcut"]
 
 
 def _gain(baseline: Baseline, record: Improvement, answers: Predictions) -> tuple[Estimate, bool]:
@@ -50,32 +60,32 @@ def _figures(record: Improvement) -> str:
     assert record.after and record.gain
     gain = record.gain
     return (
-        f"On the {record.reporting_images:,} held-out images that chose nothing, {record.score_name} goes from "
+        f"On the {record.reporting_images:,} held-out images that chose no trial, {record.score_name} goes from "
         f"{record.before.mean:.0%} to {record.after.mean:.0%}, a gain of {100 * gain.mean:z.1f} points "
         f"(95% interval {100 * gain.low:z.0f} to {100 * gain.high:z.0f})."
     )
 
 
-def _why_no_winner(best: Trial, record: Improvement, is_worse: bool, run: Path) -> str:
+def _why_no_winner(best: Trial, record: Improvement, marks: list[Cue]) -> str:
     if best.merit[0] <= record.to_beat + 1e-6:
         return f"No trial beat the run's {record.to_beat:.0%} on the images that choose."
-    if is_worse:
+    if marks:
+        return f"The best trial, {best.name}, cheats by {marks[0].description}. Remove that from the files."
+    if record.gain and record.gain.mean <= 0:
         return f"The best trial, {best.name}, did not hold up. {_figures(record)}"
-    if best.config.blank and diagnose(run).verdict == "shortcut":
-        return f"The best trial, {best.name}, still has a shortcut."
     return ""
 
 
 def conclude(
-    baseline: Baseline, record: Improvement, folder: ImprovementFolder, task: Task, device: torch.device
+    baseline: Baseline, record: Improvement, folder: ImprovementFolder, images: TrainingImages, device: torch.device
 ) -> None:
     """Fill in the rest of `record`, and write best.pt."""
     if (best := record.ranked()[0]).score is None:
         causes = [f"{trial.name}: {trial.note}" for trial in record.trials if trial.note]
         raise RunError(f"No trial could be trained. {' '.join(causes[:3])}")
-    answers, source = _answers(best, folder, task, device), Folder(folder.trials / best.name)
+    (answers, marks), source = _tested(best, baseline, folder, images, device), Folder(folder.trials / best.name)
     record.after, (record.gain, is_clear) = answers.score(), _gain(baseline, record, answers)
-    if not (reason := _why_no_winner(best, record, record.gain.mean <= 0, source.path)):
+    if not (reason := _why_no_winner(best, record, marks)):
         opening = f"{best.name} helped." if is_clear else f"{best.name} did best, but its gain is within noise."
         record.winner, record.summary = best.name, f"The trial {opening} {_figures(record)}"
         if best.state != TrialState.FINISHED:

@@ -8,11 +8,11 @@ from itertools import takewhile
 import torch
 
 from attnscope.engine.tracing import model_output
-from attnscope.errors import InputError, ModelError
+from attnscope.errors import InputError, ModelError, first_line
 from attnscope.improving.candidates import Candidate
 from attnscope.schema.improvement import Trial, TrialState
 from attnscope.schema.train_config import TrainConfig
-from attnscope.training import command, recipes
+from attnscope.training import recipes
 
 ROUNDS = (0.25, 0.5, 1.0)
 """The share of its epochs that a trial has had after each."""
@@ -112,9 +112,9 @@ def plan(candidates: list[Candidate], costs: Costs, seconds: float) -> list[Tria
             if config := _choice(candidate, [x.config for x in chosen], costs, seconds):
                 trial.config = config
                 chosen.append(trial)
-        except ModelError as error:
-            trial.state, trial.note = TrialState.FAILED, str(error)
+        except (ModelError, RuntimeError, AssertionError) as error:  # Not every model takes every size.
+            trial.state, trial.note = TrialState.FAILED, first_line(error)
     chosen = chosen or _cheapest([trial for trial in trials if not trial.note], costs, seconds)
     for trial, epochs in zip(chosen, _epochs([x.config for x in chosen], costs, seconds), strict=True):
         trial.config, trial.state = replace(trial.config, epochs=epochs), TrialState.RUNNING
-    return [replace(trial, command=command.of(trial.config)) for trial in trials]
+    return trials

@@ -37,7 +37,7 @@ class Race:
         progress: bool,
     ) -> None:
         self._folder, self._record, self._deadline, self._progress = folder, record, deadline, progress
-        self._session, self._saved_at = Session(device, images=images), time.monotonic()
+        self._session, self._saved_at = Session(device, images=images, ends_with_checks=False), time.monotonic()
         self._tick: Callable[[int], None] = lambda seconds: None
 
     def _save(self, trial: Trial) -> None:
@@ -61,9 +61,7 @@ class Race:
             self._save(trial)
             return state.epoch < until and (not state.epoch or self._seconds_for(trial) >= trial.pace)
 
-        # Only the search for shortcuts can tell whether painting over one has worked.
-        session = replace(self._session, goes_on=goes_on, ends_with_checks=bool(trial.config.blank))
-        run_training(trial.config, self._folder.trials / trial.name, session)
+        run_training(trial.config, self._folder.trials / trial.name, replace(self._session, goes_on=goes_on))
 
     def _advance(self, trial: Trial, share: float) -> None:
         until, path = math.ceil(share * trial.config.epochs), self._folder.trials / trial.name
@@ -71,7 +69,7 @@ class Race:
             return
         has_time = self._seconds_for(trial) > trial.pace or not any(x.epoch for x in self._record.trials)
         try:
-            if has_time and not (trial.epoch == until and Run(path).ending):
+            if has_time and not (trial.epoch == trial.config.epochs and Run(path).ending):
                 self._train(trial, until)
         except (ModelError, RuntimeError) as error:
             if not isinstance(error, ModelError) and not transfer.is_out_of_memory(error):

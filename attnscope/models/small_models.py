@@ -18,11 +18,13 @@ class ConvStem(PatchEmbed):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         channels, width, patch = self.proj.in_channels, self.proj.out_channels, self.patch_size[0]  # type: ignore[has-type]
-        stages: list[nn.Module] = []
-        while patch % 2 == 0:
-            patch //= 2
+        # Pixels past the last whole patch are cut off, as the projection would leave them out.
+        below, right = (side % patch for side in self.img_size)
+        stages: list[nn.Module] = [nn.ZeroPad2d((0, -right, 0, -below))] if below or right else []
+        for stride in [2 for n in range(1, patch) if patch % 2**n == 0] or [1]:
+            patch //= stride
             wider = max(width // patch, 16)
-            stages += [nn.Conv2d(channels, wider, 3, 2, 1, bias=False), nn.BatchNorm2d(wider), nn.ReLU(inplace=True)]
+            stages += [nn.Conv2d(channels, wider, 3, stride, 1, bias=False), nn.BatchNorm2d(wider), nn.ReLU(True)]
             channels = wider
         self.proj = nn.Sequential(*stages, nn.Conv2d(channels, width, patch, patch))
 

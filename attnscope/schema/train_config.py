@@ -24,6 +24,7 @@ class TrainConfig:
     teacher: str | None = None
     masks: str | None = None
     task: str | None = None
+    classes: tuple[str, ...] | None = None
     balance: bool = True
     splits: str | None = None
     file_column: str | None = None

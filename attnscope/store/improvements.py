@@ -1,5 +1,6 @@
 """The folder that `improve` fills."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,12 +38,13 @@ class ImprovementFolder:
         if not self.record.is_file():
             return None
         try:
-            found = msgspec.json.decode(self.record.read_bytes(), type=Improvement)
-        except (OSError, msgspec.DecodeError, InputError) as error:
+            found = msgspec.convert(json.loads(self.record.read_bytes()), Improvement)
+        except (OSError, ValueError, msgspec.ValidationError, InputError) as error:
             raise RunError(f"{self.record} is damaged, or was not written by attnscope improve: {error}") from error
         if not all(trial.name.replace("-", "").isalnum() for trial in found.trials):
             raise RunError(f"{self.record} is damaged: a trial's name is no plain folder name.")
         return found
 
     def write(self, improvement: Improvement) -> None:
-        atomic.write(self.record, msgspec.json.format(msgspec.json.encode(improvement)))
+        plain = msgspec.to_builtins(improvement, enc_hook=float)
+        atomic.write(self.record, json.dumps(plain, indent=2).encode())

@@ -26,9 +26,9 @@ def _words(name: str, value: Any) -> list[str]:
 
 
 def of(config: TrainConfig) -> str:
-    """For a shell, or in Python where it has `arguments`, which no flag gives."""
+    """For a shell, or in Python where no flag can give its `arguments` or `classes`."""
     stated = _stated(config)
-    if config.arguments:
+    if config.arguments or any("," in name for name in config.classes or ()):
         return f"attnscope.train({', '.join(f'{name}={value!r}' for name, value in stated.items())})"
     data = stated.pop("data")
     return shlex.join(["attnscope", "train", data, *(word for item in stated.items() for word in _words(*item))])

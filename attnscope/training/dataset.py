@@ -44,11 +44,18 @@ def _check_classes(task: Task, train: list[Sample], val: list[Sample]) -> None:
         raise InputError(f"The classes differ between the splits: only the training images have {some(missing)}.")
 
 
-def find(config: TrainConfig) -> tuple[Manifest, Task]:
-    """The training images and then any held-out ones, checked before anything is decoded. `test` is left out."""
-    path = config.data
-    listed = listing.list_images(
-        path,
+def _in_order(task: Task, classes: tuple[str, ...] | None) -> Task:
+    if classes is None:
+        return task
+    if not isinstance(task, MultiClass) or sorted(classes) != sorted(task.classes):
+        raise InputError(f"--classes must name each class of a one-label task once: {some(list(task.classes), 12)}.")
+    return replace(task, classes=list(classes), class_order={name: number for number, name in enumerate(classes)})
+
+
+def listed(config: TrainConfig) -> Manifest:
+    """All the images, in every split."""
+    return listing.list_images(
+        config.data,
         config.masks,
         splits=config.splits,
         file_column=config.file_column,
@@ -56,7 +63,12 @@ def find(config: TrainConfig) -> tuple[Manifest, Task]:
         split_column=config.split_column,
         group_column=config.group_column,
     )
-    splits = {split: list(listed.take(rows)) for split, rows in listed.rows_by_split().items()}
+
+
+def find(config: TrainConfig) -> tuple[Manifest, Task]:
+    """The training images and then any held-out ones, checked before anything is decoded. `test` is left out."""
+    path, found = config.data, listed(config)
+    splits = {split: list(found.take(rows)) for split, rows in found.rows_by_split().items()}
     train, val = splits.pop("train", None) or splits.pop("all", []), splits.pop("val", [])
     if not train:
         raise InputError(f"{path} has no training images. Use class folders, or train/ and val/ of class folders.")
@@ -65,8 +77,8 @@ def find(config: TrainConfig) -> tuple[Manifest, Task]:
     causes = {"test": "it is of the test split, which training never reads", "other": "it is in no split"}
     unused = {sample.path: causes[split] for split, samples in splits.items() for sample in samples}
     samples = [replace(sample, split="train") for sample in train] + val
-    manifest = replace(listed, samples=samples, skipped=dict(listed.skipped) | unused)
-    task = targets.task_of(manifest, config.task)
+    manifest = replace(found, samples=samples, skipped=dict(found.skipped) | unused)
+    task = _in_order(targets.task_of(manifest, config.task), config.classes)
     if unlabelled := [
         Path(x.path).name
         for x, ok in zip(samples, task.is_labelled(task.labels(manifest.targets)), strict=True)

@@ -32,6 +32,7 @@ def train(
     teacher: str | os.PathLike[str] | None = None,
     masks: str | os.PathLike[str] | None = None,
     task: str | None = None,
+    classes: Sequence[str] | None = None,
     balance: bool = True,
     splits: str | None = None,
     file_column: str | None = None,
@@ -71,6 +72,7 @@ def train(
         teacher: A checkpoint to distil from, as DeiT does.
         masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
         task: "multiclass", "binary" (one logit), "multilabel" or "regression". By default the labels tell.
+        classes: The order of the outputs, where each image has one class. By default alphabetical.
         balance: Draw rare classes as often as common ones.
         splits: Which folders, or values of the split column, are which split: "train=A,val=B", or "none".
         file_column: A CSV list's column of paths, by name or by number from 1.
@@ -111,6 +113,7 @@ def train(
         teacher=os.fspath(teacher) if teacher else None,
         masks=os.fspath(masks) if masks else None,
         task=task and tasks.named(task).name,
+        classes=tuple(classes) if classes else None,
         balance=balance,
         splits=splits,
         file_column=file_column,

@@ -1,7 +1,8 @@
 """Mimetic initialisation. It only touches weights, so a user's own loop can apply it as `train` does."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ FUSED = ("qkv.weight", "to_qkv.weight", "in_proj_weight")
 SEPARATE = (("query", "key", "value"), ("q_proj", "k_proj", "v_proj"))
 OUTPUTS = ("proj", "out_proj", "o_proj", "to_out.0")
 HEAD_COUNTS = ("num_heads", "num_attention_heads", "heads")
-POSITIONS = ("pos_embed", "pos_embedding", "position_embeddings")
+POSITIONS = re.compile(r"(^|\.)pos(ition(al|s)?)?(_?(emb|enc)[a-z]*)?(\.weight)?$")
 QUERY_KEY, VALUE_OUTPUT = 0.7, 0.4
 """The scales of the two products, from Trockman and Kolter, "Mimetic initialization of self-attention layers"."""
 
@@ -55,22 +56,33 @@ def _factors(width: int, rank: int, scale: float, identity: int, random: torch.G
     return factors[0, :rank], factors[1, :rank]
 
 
+def _grid(model: nn.Module, tokens: int) -> tuple[int, ...]:
+    """As the model states it, or else a square after at most two prefix tokens."""
+    for module in model.modules():
+        size, patch = (getattr(module, name, None) for name in ("image_size", "patch_size"))
+        if isinstance(size, Sequence) and isinstance(patch, Sequence):
+            return size[0] // patch[0], size[1] // patch[1]
+        if isinstance(grid := getattr(module, "grid_size", None), Sequence):
+            return tuple(grid)
+    if tokens - (side := math.isqrt(tokens)) ** 2 > 2:
+        raise ModelError(f"The model's {tokens} positions are no square. Give it a grid_size of (rows, columns).")
+    return side, side
+
+
 def _set_positions(model: nn.Module) -> None:
-    """Sines and cosines, where a learned table covers a grid after at most a few prefix tokens."""
-    for name, table in model.named_parameters():
-        if name.rpartition(".")[2] in POSITIONS:
-            tokens, width = table.shape[-2:]
-            grid = getattr(getattr(model, "patch_embed", None), "grid_size", None) or (math.isqrt(tokens),) * 2
-            if not 0 <= (prefix := tokens - math.prod(grid)) <= 8 or width % 4:
-                raise ModelError(f"The {tokens} positions of {name} do not lie on a known grid.")
-            table.detach()[..., prefix:, :] = build_sincos2d_pos_embed(list(grid), width)
+    """Sines and cosines in each learned table."""
+    for table in (x.detach().squeeze() for name, x in model.named_parameters() if POSITIONS.search(name)):
+        grid = _grid(model, len(table))
+        if table.ndim != 2 or table.shape[1] % 4 or len(table) < math.prod(grid):
+            raise ModelError(f"Positions of shape {list(table.shape)} are no table for a grid of {list(grid)}.")
+        table[-math.prod(grid) :] = build_sincos2d_pos_embed(list(grid), table.shape[1])
 
 
 def mimetic_init(model: nn.Module, seed: int = 0) -> None:
     """Initialise an untrained ViT so that each patch starts by attending to its neighbours. No shape changes.
 
     Args:
-        model: Its attention weights and position embeddings are replaced.
+        model: Its attention weights are replaced, and any learned table of positions.
         seed: For the random part of the weights. No other random state is touched.
     """
     model, random = guard.unwrap(model), torch.Generator().manual_seed(seed)
