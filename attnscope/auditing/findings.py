@@ -9,7 +9,7 @@ from attnscope.auditing import give_aways
 from attnscope.auditing.duplicates import Families
 from attnscope.auditing.thumbnails import Survey
 from attnscope.errors import some
-from attnscope.schema.audit import Audit, GiveAway
+from attnscope.schema.audit import Audit, AuditedImage, GiveAway
 from attnscope.schema.findings import Finding
 from attnscope.schema.manifest import Manifest, short_name
 
@@ -143,6 +143,7 @@ def summarise(survey: Survey, families: Families) -> Audit:
     def named(sets: Iterable[Sequence[int]]) -> list[list[str]]:
         return [[survey.names[row] for row in rows] for rows in sets]
 
+    grouped = {row: manifest.samples[row] for rows in copies + shots + split_groups for row in rows}
     return Audit(
         {split: len(rows) for split, rows in manifest.rows_by_split().items()},
         duplicates=named(copies),
@@ -153,4 +154,5 @@ def summarise(survey: Survey, families: Families) -> Audit:
         unreadable=survey.unreadable,
         skipped=dict(manifest.skipped),
         findings=[*findings, _unreadable(survey)] if survey.unreadable else findings,
+        images={survey.names[row]: AuditedImage(x.id, labels[row], x.split, x.group) for row, x in grouped.items()},
     )

@@ -20,6 +20,14 @@ class GiveAway:
 
 
 @dataclass(frozen=True)
+class AuditedImage:
+    id: str = ""
+    label: str = ""
+    split: str = ""
+    group: str = ""
+
+
+@dataclass(frozen=True)
 class Audit:
     """Each group is a list of paths. An image that is no file is named by its split and its place there."""
 
@@ -43,6 +51,8 @@ class Audit:
     """The clean split that was written, if one was asked for."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The images that are not in that file, with the cause."""
+    images: dict[str, AuditedImage] = field(default_factory=dict)
+    """By path, each image that is in one of the groups above."""
 
     def __repr__(self) -> str:
         found = ", ".join(finding.name for finding in self.findings) or "no findings"
