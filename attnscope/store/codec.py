@@ -152,6 +152,11 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
     hdf5.write(path, columns, about)
 
 
+def read_working_folder(manifest: Path) -> Path:
+    with hdf5.read(manifest) as file:
+        return Path(_typed(file.about()["working_folder"], str))
+
+
 def read_manifest(path: Path) -> Manifest:
     with hdf5.read(path) as file:
         about = file.about()

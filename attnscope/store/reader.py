@@ -133,6 +133,10 @@ class Run(ShownInNotebooks):
             raise RunError(f"{self.path} is of format version 1, which keeps no manifest.")
         return codec.read_manifest(self.folder.manifest)
 
+    def working_folder(self) -> Path:
+        """Where the relative paths of the run's images start from. Version 1 did not keep it."""
+        return codec.read_working_folder(self.folder.manifest) if self.info.identity else Path()
+
     def load(self, step: int | None = None, split: str | None = None) -> Capture:
         """The maps and metrics of `split` at `step`: by default the held-out images, and the last whole step."""
         steps = self.steps
