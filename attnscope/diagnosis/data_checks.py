@@ -104,16 +104,19 @@ def _telling_misses(found: Predictions, known: list[int], sizes: Counter[int]) -
     return rows[np.array([answer >= 0 and sizes[label] >= RARE * sizes[answer] for label, answer in pairs], bool)]
 
 
-def wrong_labels(evidence: Evidence) -> Finding | None:
-    """A model that is right on most held-out images, and not overconfident there, stays sure of another class."""
+def suspect_labels(evidence: Evidence) -> list[tuple[float, Predictions, int]]:
+    """The margin, split and row of each image whose label is likely wrong, the surest first.
+
+    A model that is right on most held-out images, and not overconfident there, stays sure of another class.
+    """
     main = evidence.predictions.get(evidence.split)
     if not main or not isinstance(task := main.task, MultiClass):
-        return None
+        return []
     if (
         not (accuracy := main.score().mean) >= ACCURATE
         or np.mean(main.metrics["confidence"]) - accuracy > OVERCONFIDENT
     ):
-        return None
+        return []
     known = [n for n, (hits, count) in task.recalls(main.answers).items() if wilson(hits / count, count)[0] >= KNOWN]
     counts = evidence.info.class_counts.get("train", {})
     sizes = Counter({n: counts.get(task.class_name(n), 0) for n in range(task.class_count)})
@@ -127,10 +130,14 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
             suspects += [(x, found, row) for x, row in zip(margins[is_suspect], rows[is_suspect], strict=True)]
             errors = np.sum(np.asarray(found.metrics["correct"]) == 0)
             stands_out |= is_suspect.sum() >= min(OF_IMAGES * np.isin(found.labels, known).sum(), OF_ERRORS * errors)
-    if not stands_out:
+    return sorted(suspects, key=lambda suspect: suspect[0]) if stands_out else []
+
+
+def wrong_labels(evidence: Evidence) -> Finding | None:
+    if not (suspects := suspect_labels(evidence)):
         return None
-    shown = sorted(suspects, key=lambda suspect: suspect[0])[:SHOWN]
-    lines = tuple(f"{x.image_name(int(row))}: looks like {task.in_words(x.predicted[row])}" for _, x, row in shown)
+    shown = suspects[:SHOWN]
+    lines = tuple(f"{x.image_name(int(row))}: looks like {x.task.in_words(x.predicted[row])}" for _, x, row in shown)
     ids = tuple(name for _, x, row in shown for name in showing(x, np.array([row]))["images"])
     message = f"Images that the model is sure belong to another class, the surest first: {len(suspects)}."
     step = "Look at them: each is a wrong label or a hard case."
