@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from attnscope.diagnosis import remedies
-from attnscope.diagnosis.evidence import Evidence, showing
+from attnscope.diagnosis.evidence import Evidence, showing, showing_heads
 from attnscope.intervals import mean_interval
 from attnscope.metrics.stability import unit
 from attnscope.schema.findings import Finding
@@ -73,10 +73,10 @@ def dead_heads(evidence: Evidence) -> Finding | None:
     for name, layer in evidence.main.layers.items():
         scatter = layer.scatter[:64]
         if scatter.mean(0).min() < 0.95:
-            dead += [f"{name} head {head}" for head in np.flatnonzero(scatter.min(0) > UNIFORM)]
+            dead += [(name, int(head)) for head in np.flatnonzero(scatter.min(0) > UNIFORM)]
     step = "They only average the image. If many do, lower the weight decay or use a smaller model."
     message = f"Heads that attend uniformly on every image: {len(dead)}."
-    return Finding("dead_heads", message, len(dead), 1, step, tuple(dead)) if dead else None
+    return Finding("dead_heads", message, len(dead), 1, step, **showing_heads(dead)) if dead else None
 
 
 @check
@@ -89,10 +89,12 @@ def duplicate_heads(evidence: Evidence) -> Finding | None:
             alike = (units @ units.transpose(0, 2, 1)).min(0) > TWINS
             alike &= np.abs(entropy[:, :, None] - entropy[:, None]).max(0) < 1e-3
             alike &= layer.collapse[:16].mean(0) < 0.9  # heads that collapsed on one token are named as such
-            twins += [f"{name} heads {a} and {b}" for a, b in np.argwhere(np.triu(alike, 1))]
+            twins += [(name, a, b) for a, b in np.argwhere(np.triu(alike, 1)).tolist()]
     step = "Check that the heads are initialised apart, or use fewer."
     message = f"Pairs of heads that draw the same map on every image: {len(twins)}."
-    return Finding("duplicate_heads", message, len(twins), 1, step, tuple(twins)) if twins else None
+    pairs = tuple(f"{name} heads {a} and {b}" for name, a, b in twins)
+    heads = tuple(dict.fromkeys((name, head) for name, *pair in twins for head in pair))
+    return Finding("duplicate_heads", message, len(twins), 1, step, pairs, heads=heads) if twins else None
 
 
 @check

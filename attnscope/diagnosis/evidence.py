@@ -142,3 +142,8 @@ def showing(table: ImageTable, rows: np.ndarray) -> dict[str, Any]:
     """The `evidence` and the `images` of a finding about some rows."""
     ids = (bytes(table.arrays["ids"][row]).decode() for row in rows)
     return {"evidence": tuple(map(table.image_name, rows)), "images": tuple(filter(None, ids))}
+
+
+def showing_heads(heads: Sequence[tuple[str, int]]) -> dict[str, Any]:
+    """The `evidence` and the `heads` of a finding about some heads, each given by its layer and number."""
+    return {"evidence": tuple(f"{layer} head {n}" for layer, n in heads), "heads": tuple(heads)}

@@ -1,9 +1,11 @@
 """Does attention scatter, collapse or select, and where is it heading?"""
 
+from typing import Any
+
 import numpy as np
 
 from attnscope.diagnosis import remedies
-from attnscope.diagnosis.evidence import Evidence
+from attnscope.diagnosis.evidence import Evidence, showing_heads
 from attnscope.schema.findings import Finding, Forecast
 from attnscope.schema.run_info import RunKind
 
@@ -86,12 +88,10 @@ def forecast(evidence: Evidence) -> Forecast | None:
 def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forecast | None) -> list[Finding]:
     means, remedy = _means(evidence), remedies.lower_rate(evidence, weight_decay=0.05)
 
-    def worst(column: int) -> tuple[float, tuple[str, ...]]:
-        heads = [
-            (values[column], f"{name} head {n}") for name, layer in means.items() for n, values in enumerate(layer)
-        ]
+    def worst(column: int) -> tuple[float, dict[str, Any]]:
+        heads = [(values[column], (name, n)) for name, layer in means.items() for n, values in enumerate(layer)]
         mean = float(np.mean([layer[:, column].mean() for layer in means.values()]))
-        return mean, tuple(name for _, name in sorted(heads, reverse=True)[:5])
+        return mean, showing_heads([head for _, head in sorted(heads, reverse=True)[:5]])
 
     if pattern == "collapsed":
         value, heads = worst(1)
@@ -101,18 +101,18 @@ def findings(evidence: Evidence, verdict: str, pattern: str | None, ahead: Forec
             step = "Look at the maps: where one spot decides the class, every query may rightly look at it."
         return [
             Finding(
-                "collapsed", sentence(pattern), value, COLLAPSED + _started_at(evidence), step, heads, remedy=remedy
+                "collapsed", sentence(pattern), value, COLLAPSED + _started_at(evidence), step, **heads, remedy=remedy
             )
         ]
     is_early = evidence.steps[-1] < (evidence.info.planned or np.inf) / 2
     if ahead and ahead.probability >= SURE and is_early:
         message = f"At step {ahead.step}, attention is heading for collapse ({ahead.probability:.0%} likely)."
         return [
-            Finding("collapse_ahead", message, ahead.probability, SURE, AGAINST_COLLAPSE, worst(1)[1], remedy=remedy)
+            Finding("collapse_ahead", message, ahead.probability, SURE, AGAINST_COLLAPSE, **worst(1)[1], remedy=remedy)
         ]
     if pattern == "scattered" and verdict == "overfitting":
         value, heads = worst(0)
         message = f"{sentence(pattern)} Healthy runs show this too, so it is no sign of overfitting."
         step = "Try a CNN, a hybrid or pretrained weights."
-        return [Finding("scattered", message, value, SCATTERED, step, heads, is_urgent=False)]
+        return [Finding("scattered", message, value, SCATTERED, step, **heads, is_urgent=False)]
     return []

@@ -30,6 +30,8 @@ class Finding:
     """False for what is true of nearly every run's first epochs, which a Recorder does not print."""
     pictures: tuple[tuple[Picture, ...], ...] = field(default=(), repr=False)
     """Row by row."""
+    heads: tuple[tuple[str, int], ...] = ()
+    """The layer and number of each head that shows it."""
 
     @property
     def title(self) -> str:
