@@ -71,8 +71,8 @@ def test_the_task_is_told_from_the_targets(outputs, targets, name):
     ("task", "label", "caption"),
     [
         ("binary", lambda n: "ab"[n % 2], r"[ab]: (right|said [ab]), \d+%"),
-        ("multilabel", lambda n: ("a", "b", "a|c", "b|c")[n % 4], r"[abc|]+: (right|said [\w, ]+), \d+%"),
-        ("regression", lambda n: 100.5 + n, r"1\d\d.5: said [\d.]+"),
+        ("multilabel", lambda n: ("a", "b", "a|c", "b|c")[n % 4], r"[abc, ]+: (right, \d+%|(missed|added) [\w,; ]+)"),
+        ("regression", lambda n: 100.5 + n, r"true 1\d\d.5; said [\d.]+"),
     ],
 )
 def test_each_task_trains_and_is_captured_reported_and_exported(cli, data, task, label, caption):

@@ -8,15 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from attnscope.diagnosis.evaluation import Evaluation
+from attnscope.drawing.names import shortened
 from attnscope.metrics.classification import Calibration, Roc
 
 MOST_NAMED, MOST_OUTPUTS, LONGEST_NAME = 20, 3, 18
 BLUE = "#3b82c4"
-
-
-def _shortened(name: str) -> str:
-    half = LONGEST_NAME // 2
-    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
 def _confusion(counts: np.ndarray, names: list[str], axes: Axes) -> None:
@@ -25,7 +21,7 @@ def _confusion(counts: np.ndarray, names: list[str], axes: Axes) -> None:
     axes.set(title="Confusion matrix", xlabel="the model's answer", ylabel="the true class", xticks=[], yticks=[])
     if len(names) > MOST_NAMED:
         return
-    size, names = min(10, 3 + 50 / len(names)), list(map(_shortened, names))
+    size, names = min(10, 3 + 50 / len(names)), shortened(names, LONGEST_NAME)
     axes.set_xticks(range(len(names)), names, rotation=40, ha="right", fontsize=size, parse_math=False)
     axes.set_yticks(range(len(names)), names, fontsize=size, parse_math=False)
     for row, column in np.argwhere(counts):

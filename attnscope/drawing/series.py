@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from attnscope.data import sampling
+from attnscope.drawing import captions
 from attnscope.metrics.table import explain, title
 from attnscope.schema.capture import Capture
 from attnscope.schema.findings import Diagnosis
@@ -12,6 +13,8 @@ from attnscope.store.reader import Run
 from attnscope.tasks import TASKS
 
 SPLIT_NAMES = {"train": "training", "val": "held-out", "test": "test", "all": "all", "other": "other"}
+LINE_NAMES = SPLIT_NAMES | {"all_val": "all held-out"}
+"""Version 1 logged all held-out images beside the probes."""
 SPLIT_COLOURS = {"training": "#3b82c4", "held-out": "#e07b00", "all held-out": "#9a8f85"}
 CORNERS = {"scatter": (0.0, 0.0), "collapse": (1.0, 0.0), "selectivity": (0.5, 0.75**0.5)}
 
@@ -25,17 +28,26 @@ class Panel(NamedTuple):
 
 
 def panel(curves: dict[str, np.ndarray], metric: str) -> Panel:
-    """One metric in every split, or one of the user's own scalars."""
-    names = SPLIT_NAMES | {"all_val": "all held-out"}  # which version 1 logged beside the probes
-    lines = {name: curves[f"{split}/{metric}"] for split, name in names.items() if f"{split}/{metric}" in curves}
-    if not lines:
-        return Panel(metric, "Logged by the training loop.", {"logged": curves[metric]} if metric in curves else {})
+    """One metric in every split."""
+    lines = {name: curves[f"{split}/{metric}"] for split, name in LINE_NAMES.items() if f"{split}/{metric}" in curves}
     lines = {name: x for name, x in lines.items() if np.isfinite(x).any()}
-    counts = {name: curves[f"{split}/images"] for split, name in names.items() if f"{split}/images" in curves}
+    counts = {name: curves[f"{split}/images"] for split, name in LINE_NAMES.items() if f"{split}/images" in curves}
     is_score = metric == "loss" or any(metric == task.score_key for task in TASKS.values())
     of_all = {name: x > np.fmin.reduce(x) for name, x in counts.items() if is_score and (x > np.fmin.reduce(x)).any()}
     sampled = f" {' and '.join(of_all).capitalize()}: a sample at most steps." if of_all else ""
     return Panel(title(metric), explain(metric) + sampled, lines, of_all)
+
+
+def every_panel(curves: dict[str, np.ndarray]) -> dict[str, Panel]:
+    """By name, each metric and each of the user's own scalars. Those are marked, as they may have a metric's name."""
+    found: dict[str, Panel] = {}
+    for name, values in curves.items():
+        split, _, metric = name.partition("/")
+        if split not in LINE_NAMES and name != "step":
+            found[f"{name} (logged)"] = Panel(name, "Logged by the training loop.", {"logged": values})
+        elif metric and metric not in found:
+            found[metric] = panel(curves, metric)
+    return {name: x for name, x in found.items() if x.lines}
 
 
 def panels(curves: dict[str, np.ndarray], capture: Capture) -> list[Panel]:
@@ -62,17 +74,32 @@ def spaced(steps: list[int], count: int) -> list[int]:
     return [steps[n] for n in np.unique(np.linspace(0, len(steps) - 1, min(count, len(steps))).round().astype(int))]
 
 
-def head_paths(run: Run, capture: Capture, most_steps: int = 16) -> list[dict[str, Any]]:
-    """Each head's place in the triangle, at some steps up to the capture's."""
-    heads = [(depth, name, n) for depth, (name, x) in enumerate(capture.info.layers.items()) for n in range(x.heads)]
-    paths = {step: path for step, path in run.head_paths().items() if step <= capture.step}
+def with_map(run: Run, steps: list[int], split: str, method: str | None, count: int) -> list[Capture]:
+    """At most `count` of the `steps`, evenly spaced among those that hold the map. Not every step need."""
+    curves = run.curves()
+    has_map = set(curves["step"][np.isfinite(curves.get(f"{split}/{method}.empty", curves["step"] * np.nan))].tolist())
+    captures = []
+    for step in spaced([step for step in steps if step in has_map], count):
+        with run.noting_damage():
+            captures.append(run.load(step, split))
+    return [capture for capture in captures if method in capture.maps]
+
+
+def head_paths(run: Run, capture: Capture, most_steps: int = 12) -> list[dict[str, Any]]:
+    """Each head's place in the triangle, in the capture's split and at some steps up to the capture's."""
     points = []
-    for step in spaced(list(paths), most_steps):
-        for (depth, layer, head), scatter, collapse in zip(heads, *paths[step].values(), strict=False):
-            if np.isfinite(scatter + collapse):
-                x, y = np.dot([scatter, collapse, 1 - scatter - collapse], list(CORNERS.values()))
-                place = {"scatter": scatter, "collapse": collapse, "x": x, "y": y}
-                points.append({"step": step, "depth": depth, "layer": layer, "head": head} | place)
+    for step in spaced([step for step in run.steps if step <= capture.step], most_steps):
+        with run.noting_damage():
+            scatters, collapses = map(run.load(step, capture.split).head_means, ("scatter", "collapse"))
+            for depth, layer in enumerate(scatters):
+                shares = np.stack([scatters[layer], collapses[layer], 1 - scatters[layer] - collapses[layer]], 1)
+                rows = np.hstack([shares, shares @ np.array(list(CORNERS.values()))])
+                points += [
+                    {"step": step, "depth": depth, "layer": layer, "head": head}
+                    | dict(zip((*CORNERS, "x", "y"), values.tolist(), strict=True))
+                    for head, values in enumerate(rows)
+                    if np.isfinite(values).all()
+                ]
     return points
 
 
@@ -84,15 +111,5 @@ def examples(capture: Capture, count: int) -> list[int]:
 
 def caption(capture: Capture, row: int) -> str:
     """The image's class, and what the model said."""
-    task, name = capture.info.task, bytes(capture.arrays["groups"][row]).decode(errors="replace")
-    name = (task.in_words(capture.labels[row]) or name) if name.isdecimal() else name
-    if "predicted" not in capture.arrays:
-        return name
-    metrics, predicted = capture.metrics, np.asarray(capture.arrays["predicted"][row : row + 1])
-    if task.is_finite(predicted)[0]:
-        is_right = "correct" in metrics and metrics["correct"][row] == 1
-        answer = "right" if is_right else f"said {task.in_words(predicted[0])}"
-        answer += f", {metrics['confidence'][row]:.0%}" if "confidence" in metrics else ""
-    else:
-        answer = "the output is not finite"
-    return f"{name}: {answer}" if name else answer
+    name = bytes(capture.arrays["groups"][row]).decode(errors="replace")
+    return captions.caption(capture, captions.with_known_names(capture.info.task), row, name)

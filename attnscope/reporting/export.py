@@ -2,13 +2,13 @@
 
 import io
 import re
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from attnscope.data.csv_lists import as_text
 from attnscope.drawing import overlays, series
 from attnscope.errors import RunError
 from attnscope.progress import counting
@@ -19,7 +19,6 @@ from attnscope.store.reader import Run
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMULA = re.compile(r"^(?=\s*[=+\-@]|[\t\r])")
 TILE, MOST_FRAMES = 160, 60
 
 
@@ -49,10 +48,10 @@ def write_table(run: Run, out: Path | None = None, step: int | None = None) -> P
     run.whole_steps()  # so that any damage is named
     step = run.load(step).step
     table = pd.concat({split: _with_all_scored(run, run.load(step, split)) for split in run.splits}, names=["split"])
-    table = table.reset_index(0).rename(columns=partial(FORMULA.sub, "'"))
+    table = table.reset_index(0).rename(columns=as_text)
     table.insert(0, "step", step)
     for column in table.columns.intersection(["file", "class", "predicted"]):
-        table[column] = [FORMULA.sub("'", text) for text in table[column]]
+        table[column] = list(map(as_text, table[column]))
     text = table.to_csv(index=False, float_format="%.6g", lineterminator="\r\n")
     return exports.write(text.encode("utf-8-sig", "replace"), out or run.path, "metrics.csv")
 
@@ -94,13 +93,13 @@ def write_animation(run: Run, out: Path) -> Path:
         raise RunError(f"An animation needs maps at two or more steps, which {run.path} does not have.")
     rows, method, frames = series.examples(last, 6), last.primary_method, []
     bare = overlays.draw(last, rows, None, TILE)
-    for step in series.spaced(steps, MOST_FRAMES):
+    for capture in series.with_map(run, steps, last.split, method, MOST_FRAMES):
         frame = Image.new("RGB", (len(rows) * (TILE + 4) + 4, 2 * (bare[0].height + 4) + 28), "white")
-        for column, pair in enumerate(zip(bare, overlays.draw(run.load(step), rows, method, TILE), strict=True)):
+        for column, pair in enumerate(zip(bare, overlays.draw(capture, rows, method, TILE), strict=True)):
             for line, image in enumerate(pair):
                 frame.paste(image, (4 + column * (TILE + 4), 28 + line * (image.height + 4)))
         scale = f"black is {overlays.TICKS[0]} and yellow {overlays.TICKS[-1]} times a flat map"
-        ImageDraw.Draw(frame).text((6, 5), f"step {step}: {method} ({scale})", "black", font_size=15)
+        ImageDraw.Draw(frame).text((6, 5), f"step {capture.step}: {method} ({scale})", "black", font_size=15)
         frames.append(frame.quantize(method=Image.Quantize.MAXCOVERAGE))
     durations = [250] * (len(frames) - 1) + [1500]
     gif = _encoded(frames[0], "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)

@@ -1,0 +1,43 @@
+"""An image's true answer and the model's, in words."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from attnscope.schema.image_table import ImageTable
+from attnscope.tasks import Task
+from attnscope.tasks.multilabel import MultiLabel
+from attnscope.tasks.regression import Regression
+
+
+def with_known_names(task: Task) -> Task:
+    """The task with the user's name for every class that has one, also where some have none."""
+    known = {number: name for name, number in task.class_order.items()}
+    names = task.classes or [known.get(number, str(number)) for number in range(task.class_count)]
+    return replace(task, classes=[name.encode(errors="replace").decode() for name in names])
+
+
+def _mistakes(task: MultiLabel, labels: np.ndarray, predicted: np.ndarray) -> str:
+    kinds = {"missed": (labels == 1) & (predicted == 0), "added": (labels == 0) & (predicted == 1)}
+    return "; ".join(f"{kind} {task.in_words(marks)}" for kind, marks in kinds.items() if marks.any())
+
+
+def caption(table: ImageTable, task: Task, row: int, unknown_class: str = "") -> str:
+    """`unknown_class` is the image's class where the model has no output for it."""
+    labels, metrics = table.arrays["labels"][row], table.metrics
+    truth = task.in_words(labels) or unknown_class
+    if "predicted" not in table.arrays:
+        return truth
+    predicted = np.asarray(table.arrays["predicted"][row : row + 1])
+    answer = f"said {task.in_words(predicted[0])}"
+    if not task.is_finite(predicted)[0]:
+        answer = "the output is not finite"
+    elif isinstance(task, Regression):
+        return f"true {truth}; {answer}" if truth else answer
+    elif metrics["correct"][row] == 1:
+        answer = f"right, {metrics['confidence'][row]:.0%}"
+    elif isinstance(task, MultiLabel):
+        answer = _mistakes(task, labels, predicted[0]) or answer
+    else:
+        answer += f", {metrics['confidence'][row]:.0%}"
+    return f"{truth}: {answer}" if truth else answer
