@@ -6,9 +6,9 @@ from markupsafe import Markup
 from attnscope.diagnosis import shortcuts
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.drawing import overlays
-from attnscope.reporting.markup import parts
+from attnscope.reporting.markup import Tile, parts
 from attnscope.reporting.summaries import Rows
-from attnscope.schema.reliance import ClassSummary, Cue, CueKind, Effect
+from attnscope.schema.reliance import ClassSummary, Cue, CueKind, Effect, Reliance
 
 STANDINGS = {"shortcut": "shortcut", "unclear": "relied on", "subject": "the subject", "unused": "little effect"}
 NOT_SOUGHT = "Shortcuts were not sought at this step. That is done as a run ends."
@@ -26,7 +26,7 @@ def _points(effect: Effect | None) -> str:
     return f"{100 * mean:.0f}{span} on {images}"
 
 
-def table(evidence: Evidence, only_relied_on: bool = False) -> Rows | None:
+def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = None) -> Rows | None:
     cues = evidence.reliance.cues if evidence.reliance else []
     rows = [
         [
@@ -39,7 +39,7 @@ def table(evidence: Evidence, only_relied_on: bool = False) -> Rows | None:
             STANDINGS[shortcuts.standing(cue, evidence)],
         ]
         for cue in cues
-        if shortcuts.is_relied_on(cue) or not only_relied_on
+        if (shortcuts.is_relied_on(cue) or not only_relied_on) and label in (None, cue.label)
     ]
     return (["Cue", "Class", "In", "Erasing takes", "Pasting adds", "Score without", ""], rows) if rows else None
 
@@ -57,19 +57,49 @@ def extent(evidence: Evidence) -> str:
     ).strip()
 
 
-def _class_row(summary: ClassSummary, cues: list[Cue], name: str) -> Markup:
+def _class_row(summary: ClassSummary, reliance: Reliance, width: int, label: str = "") -> Markup:
+    """The class's mean map, and the patches and marks that recur in it."""
     mean = overlays.picture(summary.mean_picture)
-    tiles = [(overlays.overlay(mean, np.array(summary.mean_map)), "mean map")] if summary.mean_map else []
-    tiles += [(overlays.picture(crop), cue.name.partition(":")[0]) for cue in cues for crop in cue.crops[:3]]
-    return parts.row(tiles, 100, name) if tiles else Markup()
+    heat = np.array(summary.mean_map)
+    tiles = [Tile(overlays.overlay(mean, heat), f"mean {reliance.method} map")] if heat.size else []
+    local = [cue for cue in reliance.cues if cue.label == summary.label and cue.kind != CueKind.PROPERTY]
+    tiles += [Tile(overlays.picture(crop), cue.name.partition(":")[0]) for cue in local for crop in cue.crops[:3]]
+    return parts.row(tiles, width, label) if tiles else Markup()
+
+
+def _edit(effect: Effect, verb: str, whose: str, name: str) -> Markup:
+    pairs = [Tile(overlays.picture(jpeg), "after" if n % 2 else "before") for n, jpeg in enumerate(effect.pictures)]
+    figures = (
+        f"{verb} {effect.change.images} images of {whose}: {effect.before:.0%} are called '{name}' before, "
+        f"{effect.after:.0%} after, and {effect.control:.0%} after a control edit."
+    )
+    return parts.row(pairs, 104, figures)
+
+
+def _cue(cue: Cue, evidence: Evidence) -> Markup:
+    name = evidence.info.task.class_name(cue.label)
+    edits = (("Erased from", "this class", cue.erased), ("Pasted onto", "other classes", cue.pasted))
+    body = Markup().join(_edit(effect, verb, whose, name) for verb, whose, effect in edits if effect)
+    standing = STANDINGS[shortcuts.standing(cue, evidence)].capitalize()
+    return parts.folded(f"{standing}: {cue.name}", f"That is {cue.description}.", body, shortcuts.is_relied_on(cue))
+
+
+def most_reliant_first(reliance: Reliance) -> list[ClassSummary]:
+    reliant = {cue.label for cue in reliance.cues if shortcuts.is_relied_on(cue)}
+    return sorted(reliance.classes, key=lambda summary: summary.label not in reliant)
+
+
+def of_class(summary: ClassSummary, reliance: Reliance, evidence: Evidence) -> Markup:
+    """One class's mean map and recurring patches, and each of its cues before and after the edit."""
+    own = sorted((cue for cue in reliance.cues if cue.label == summary.label), key=shortcuts.is_relied_on, reverse=True)
+    heading = parts.title(evidence.info.task.class_name(summary.label))
+    return Markup().join([heading, _class_row(summary, reliance, 104), *(_cue(cue, evidence) for cue in own)])
 
 
 def section(evidence: Evidence) -> Markup:
     """Each class's mean map and example crops, and then every cue's figures."""
-    opening = Markup("<p>{}</p>").format(extent(evidence))
+    opening = parts.text(extent(evidence))
     if not (reliance := evidence.reliance) or not (rows := table(evidence)):
         return opening
-    local = [cue for cue in reliance.cues if cue.kind != CueKind.PROPERTY]
-    name = evidence.info.task.class_name
-    strips = (_class_row(x, [cue for cue in local if cue.label == x.label], name(x.label)) for x in reliance.classes)
-    return Markup().join([opening, *strips, Markup('<p class="as-soft">{}</p>').format(METHOD), parts.table(*rows)])
+    strips = (_class_row(x, reliance, 100, evidence.info.task.class_name(x.label)) for x in reliance.classes)
+    return Markup().join([opening, *strips, parts.aside(METHOD), parts.table(*rows)])

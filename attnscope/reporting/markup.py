@@ -1,10 +1,61 @@
-"""The HTML templates. Whatever is passed to one is escaped."""
+"""The HTML templates, and the tiles and cells that they take. Whatever is passed to one is escaped."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
+from PIL import Image
 
 from attnscope.drawing import overlays
+from attnscope.drawing.split_images import Rows, SplitImages
+
+Link = Callable[..., str]
+"""From some fields of the viewer's selection to the address that shows them."""
+
+
+def no_link(**fields: object) -> str:
+    """For a page that stands alone."""
+    return ""
+
+
+class Tile(NamedTuple):
+    image: Image.Image | None
+    caption: str = ""
+    name: str = ""
+    href: str = ""
+
+
+class Cell(NamedTuple):
+    """Of a table, where plain text will not do."""
+
+    text: str
+    href: str = ""
+    hint: str = ""
+    """Shown on hovering."""
+    style: str = ""
+    is_chosen: bool = False
+
+
+def shaded(colours: str, level: float) -> str:
+    """A cell's style for a `level` from 0 to 1 in one of Matplotlib's colour maps, with text that stays legible."""
+    if not np.isfinite(level):
+        return ""
+    colour = overlays.palette(colours)[round(255 * min(max(level, 0), 1))]
+    return f"background: #{bytes(colour).hex()}; color: {'#000' if np.dot(colour, (0.3, 0.59, 0.11)) > 135 else '#fff'}"
+
+
+def tiles(images: SplitImages, rows: Rows, shown: overlays.Shown, link: Link = no_link) -> list[Tile]:
+    """Each image with its name and the model's answer. One that lacks the map that is `shown` says so."""
+    return [
+        Tile(
+            picture,
+            images.caption(row) + (" (no map)" if shown and images.capture_rows[row] < 0 else ""),
+            images.table.image_name(row),
+            link(page="Images", split=images.capture.split, image=images.key(row)),
+        )
+        for row, picture in zip(rows, images.draw(rows, shown), strict=True)
+    ]
 
 
 def _gradient() -> str:
@@ -19,6 +70,6 @@ def _printable(value: Any) -> Any:
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("attnscope.reporting"), autoescape=True, trim_blocks=True, finalize=_printable
 )
-templates.filters |= {"data_uri": overlays.data_uri, "picture": overlays.picture}
-templates.globals |= {"zip": zip, "gradient": _gradient, "ticks": overlays.TICKS, "scale_label": overlays.SCALE_LABEL}
+templates.filters["data_uri"] = overlays.data_uri
+templates.globals |= {"gradient": _gradient, "ticks": overlays.TICKS, "scale_label": overlays.SCALE_LABEL}
 parts: Any = templates.get_template("parts.html").module

@@ -10,17 +10,6 @@ from attnscope.schema.manifest import HELD_OUT
 WELL_CALIBRATED = 0.05
 """How far mean confidence may be from accuracy. The calibration error, which noise raises, may be twice that."""
 MOST_CLASSES = 40
-MEANINGS = {
-    "healthy": "There is no clear sign that the model does worse on new images than on those that it learned from.",
-    "shortcut": "The model tells the classes apart by something other than the subject. Its figures will not hold on "
-    "images that lack it.",
-    "overfitting": "The model does clearly better on the images that it learned from than on new ones: in part it has "
-    "memorised them. Expect the figures for new images, below, and not those of training.",
-    "underfitting": "The model does poorly even on the images that it learned from.",
-    "diverged": "Training broke down. Do not use the model as it was at the end.",
-    "not_enough_data": "These images do not settle whether the model can be trusted. Read the reason before you quote "
-    "any figure below.",
-}
 
 
 def scope(found: Evaluation, has_steps: bool) -> str:

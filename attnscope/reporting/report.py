@@ -4,18 +4,21 @@ import base64
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 from markupsafe import Markup
 
 from attnscope import plots
 from attnscope.diagnosis import assess_run, evaluation, whole_evidence
+from attnscope.diagnosis.evidence import Evidence
 from attnscope.drawing import overlays, series
-from attnscope.reporting import cues, performance, summaries
-from attnscope.reporting.markup import parts, templates
+from attnscope.drawing.split_images import Rows, SplitImages, StepImages
+from attnscope.reporting import cues, data_lists, performance, questions, summaries
+from attnscope.reporting.markup import Tile, parts, templates, tiles
 from attnscope.schema.capture import Capture
 from attnscope.schema.predictions import Predictions
 from attnscope.store import exports
 from attnscope.store.reader import Run
+
+TILE, MOST_SETS = 130, 4
 
 
 def figure(drawn: plots.Figure, about: str) -> Markup:
@@ -31,19 +34,57 @@ def tables(captures: dict[str, Capture], predictions: dict[str, Predictions]) ->
     return Markup().join([*(parts.table(*table) for table in summaries.tables(captures, predictions)), *notes, skipped])
 
 
-def gallery(capture: Capture, rows: list[int]) -> Markup:
-    captions = [series.caption(capture, row) for row in rows]
-    strips = [parts.row(zip(overlays.draw(capture, rows, None), captions, strict=True), 130)]
-    strips += [parts.row([(x, "") for x in overlays.draw(capture, rows, m)], 130, m) for m in capture.maps]
-    return Markup().join([*strips, parts.scale()])
+def gallery(images: SplitImages, rows: Rows) -> Markup:
+    """The images, and under them each of their maps."""
+    strips = [parts.row(tiles(images, rows, None), TILE)]
+    strips += [parts.row(list(map(Tile, images.draw(rows, x))), TILE, x) for x in images.capture.maps]
+    return Markup('<div class="as-strip">{}</div>').format(Markup().join([*strips, parts.scale()]))
 
 
-def _filmstrips(run: Run, last: Capture, method: str) -> Markup:
-    rows, steps = series.examples(last, 4), series.spaced(run.whole_steps() or [last.step], 8)
-    frames = [overlays.draw(run.load(step), rows, method) for step in steps]
-    captions = [f"step {step}" for step in steps]
-    strips = zip(rows, zip(*frames, strict=True), strict=True)
-    return Markup().join(parts.row(zip(x, captions, strict=True), 130, series.caption(last, row)) for row, x in strips)
+def _where_it_looks(images: SplitImages) -> Markup:
+    return parts.aside(f"Examples from {images.mapped_extent()}.") + gallery(images, images.examples(8))
+
+
+def _worst_mistakes(images: SplitImages) -> Markup:
+    if not len(rows := images.worst(8)):
+        return Markup()
+    method = images.capture.primary_method
+    strips = [parts.row(tiles(images, rows, None), TILE, f"By their loss, among {images.scored_extent()}.")]
+    if method and (images.capture_rows[rows] >= 0).any():
+        drawn = zip(images.draw(rows, method), images.capture_rows[rows], strict=True)
+        strips.append(parts.row([Tile(x, "no map" if place < 0 else "") for x, place in drawn], TILE, method))
+    return Markup().join(strips)
+
+
+def _filmstrips(run: Run, last: Capture) -> Markup:
+    """Of the map that most steps hold."""
+    steps = run.whole_steps() or [last.step]
+    held = {method: series.with_map(run, steps, last.split, method, 8) for method in last.maps}
+    method = max(held, key=lambda name: len(held[name]))
+    strips = [
+        parts.row(
+            [Tile(overlays.draw(capture, [row], method)[0], f"step {capture.step}") for capture in held[method]],
+            TILE,
+            f"{method} on {last.image_name(row)}. At the end, {series.caption(last, row)}",
+        )
+        for row in series.examples(last, 4)
+    ]
+    return Markup().join(strips)
+
+
+def _data(evidence: Evidence, step: StepImages) -> Markup:
+    lists = [
+        *(data_lists.of_audit(evidence.audit).values() if evidence.audit else ()),
+        data_lists.wrong_labels(evidence),
+    ]
+    blocks = [
+        parts.heading(f"{x.title}: {x.extent()}", x.explanation + " These are the first." * (len(x.sets) > MOST_SETS))
+        + data_lists.side_by_side(x.sets[:MOST_SETS], step.folder, step)
+        for x in lists
+        if x.sets
+    ]
+    nothing = parts.text("No duplicates, conflicting labels or leaks were found.") if evidence.audit else Markup()
+    return Markup().join(Markup('<div class="as-strip">{}</div>').format(block) for block in blocks) or nothing
 
 
 def _performance(best: evaluation.Evaluation, has_steps: bool) -> Markup:
@@ -58,38 +99,33 @@ def _performance(best: evaluation.Evaluation, has_steps: bool) -> Markup:
     )
 
 
-def _worst_mistakes(capture: Capture, count: int = 8) -> list[int]:
-    losses = np.nan_to_num(capture.metrics.get("loss", np.zeros(len(capture))), posinf=0)
-    losses[np.asarray(capture.metrics.get("correct", np.zeros(len(capture)))) == 1] = 0
-    return [int(row) for row in np.argsort(-losses)[:count] if losses[row] > 0]
-
-
 def write_report(run: Run, out: Path | None = None) -> Path:
     """To the file `out`, or into the folder `out`, by default the run's own. A damaged part is named and left out."""
     evidence, is_training = whole_evidence(run), len(run.steps) > 1
     last, best = evidence.main, evaluation.of_run(run, evidence)
-    mistakes, method = _worst_mistakes(last), last.primary_method or ""
-    at = f", at step {last.step}" if is_training else ""
-    among = f" among the {len(last)} images with maps" if last.is_sample else ""
+    step, at = StepImages(run, last.step), f", at step {last.step}" if is_training else ""
     makers: list[tuple[str, object, Callable[[], Markup]]] = [
         ("How well the model does", best, lambda: _performance(best, is_training) if best else Markup()),
+        (f"The worst mistakes{at}", True, lambda: _worst_mistakes(step[last.split])),
         ("What the model relies on", best or evidence.reliance, lambda: cues.section(evidence)),
+        ("The data", True, lambda: _data(evidence, step)),
         ("Training", is_training, lambda: figure(plots.curves(run), "Curves over training")),
-        (f"Where the model looks{at}", True, lambda: gallery(last, series.examples(last, 8))),
-        (f"The worst mistakes{among}{at}", mistakes, lambda: gallery(last, mistakes)),
-        (f"The {method} map over training", is_training and method, lambda: _filmstrips(run, last, method)),
+        (f"Where the model looks{at}", True, lambda: _where_it_looks(step[last.split])),
+        ("Maps over the steps", is_training and last.maps, lambda: _filmstrips(run, last)),
         ("Heads", last.layers, lambda: figure(plots.heads(last), "Heads") + figure(plots.triangle(run), "Paths")),
         (f"Figures{at}", True, lambda: tables(evidence.captures, evidence.predictions)),
         ("How it was made", True, lambda: parts.table([], summaries.settings(last.info))),
     ]
-    sections = []
+    details = {}
     for heading, is_wanted, make in makers:
         with run.noting_damage():
-            sections += [{"heading": heading, "body": make()}] if is_wanted else []
+            details[heading] = make() if is_wanted else Markup()
     found = assess_run(run, evidence)  # Last, so that it names the damage that the other sections met.
-    if found.findings or found.advice:
-        sections.insert(1 if best else 0, {"heading": "What to do next", "body": parts.findings(found, open=True)})
-    sections.insert(0, {"heading": "", "body": parts.card(found, performance.MEANINGS[found.verdict])})
+    sections = {
+        questions.TRUST: questions.card(found, is_training),
+        questions.why(found): questions.findings(found, step),
+        questions.NEXT: questions.next_steps(found),
+    } | details
     page = templates.get_template("report.html").render(
         name=run.path.resolve().name, description=summaries.description(run), sections=sections, parts=parts
     )

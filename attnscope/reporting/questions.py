@@ -1,0 +1,130 @@
+"""A diagnosis as the answers to three questions: can I trust this model, why not, and what do I do next."""
+
+from collections import Counter
+
+from markupsafe import Markup, escape
+
+from attnscope.drawing import overlays
+from attnscope.drawing.overlays import Head
+from attnscope.drawing.split_images import SplitImages, StepImages
+from attnscope.reporting import data_lists
+from attnscope.reporting.markup import Cell, Link, Tile, no_link, parts, tiles
+from attnscope.schema.findings import Diagnosis, Finding
+
+TRUST, NEXT = "Can I trust this model?", "What do I do next?"
+ANSWERS = {
+    "healthy": "Yes, as far as these images show. There is no clear sign that the model does worse on new images than "
+    "on those that it learned from.",
+    "shortcut": "No. The model tells the classes apart by something other than the subject. Its figures will not hold "
+    "on images that lack it.",
+    "overfitting": "Only as far as its held-out figures go. The model does clearly better on the images that it "
+    "learned from than on new ones: in part it has memorised them.",
+    "underfitting": "Not yet. The model does poorly even on the images that it learned from.",
+    "diverged": "No. Training broke down. Do not use the model as it is at this step.",
+    "not_enough_data": "These images do not settle whether the model can be trusted. Read the reason before you quote "
+    "any figure.",
+}
+PAGES = {
+    "shortcut": "What it relies on",
+    "relies_on": "What it relies on",
+    "overfitting": "Errors",
+    "underfitting": "Errors",
+    "majority_class": "Errors",
+}
+"""The viewer's page that shows more of a finding. Those about the data have a list in `data_lists`."""
+IMAGES, HEADS, LINES, TILE = 6, 6, 3, 110
+
+
+def why(found: Diagnosis) -> str:
+    """The second question."""
+    return "What should I look at?" if found.verdict == "healthy" else "Why not?"
+
+
+def card(found: Diagnosis, has_steps: bool = True) -> Markup:
+    answer = ANSWERS[found.verdict]
+    if found.verdict == "healthy" and (urgent := [x.title.lower() for x in found.findings if x.is_urgent]):
+        answer = f"Perhaps. There is no clear gap, but first look at: {', '.join(dict.fromkeys(urgent))}."
+    step = found.best_sentence() or (f"The verdict is of step {found.step}." if has_steps else "")
+    return parts.card(
+        found.verdict, answer, [found.summary], [step, found.forecast.sentence() if found.forecast else ""]
+    )
+
+
+def by_key(found: Diagnosis) -> dict[str, Finding]:
+    """By name, with a number for the second of a name and later ones."""
+    seen: Counter[str] = Counter()
+    keyed = {}
+    for finding in found.findings:
+        seen[finding.name] += 1
+        keyed[finding.name + (f"-{seen[finding.name]}" if seen[finding.name] > 1 else "")] = finding
+    return keyed
+
+
+def _image_row(finding: Finding, step: StepImages, link: Link, most: int | None) -> Markup:
+    is_of_data = finding.name in data_lists.OF_FINDINGS
+    located = [place for image_id in dict.fromkeys(finding.images) for place in step.with_id(image_id)]
+    method = None if is_of_data else step[step.run.splits[0]].capture.primary_method
+
+    def tile(images: SplitImages, row: int) -> Tile:
+        (found,) = tiles(images, [row], method if method in images.capture.maps else None, link)
+        return found._replace(name=f"{found.name} ({images.noun().removesuffix(' images')})") if is_of_data else found
+
+    label = "Images that show it" + (f", under the {method} map" if method else "")
+    return parts.row([tile(*place) for place in located[:most]], TILE, label) if located else Markup()
+
+
+def _head_row(finding: Finding, step: StepImages, link: Link, most: int | None) -> Markup:
+    images = step[step.run.splits[0]]
+    rows, layers = images.examples(1), images.capture.layers
+    drawn = [
+        Tile(
+            images.draw(rows, head if layers[head.layer].maps is not None else None)[0],
+            str(head) + (" (no map)" if layers[head.layer].maps is None else ""),
+            href=link(page="Heads", layer=head.layer, head=head.number),
+        )
+        for head in map(Head._make, finding.heads[:most])
+    ]
+    return parts.row(drawn, TILE, f"Heads that show it, on {images.table.image_name(rows[0])}") if drawn else Markup()
+
+
+def finding_body(finding: Finding, step: StepImages | None, link: Link = no_link, is_whole: bool = False) -> Markup:
+    """Its figures, and its images or heads: a few of them, unless `is_whole`."""
+    pictures = [parts.row([Tile(overlays.picture(x.jpeg), x.caption) for x in row], TILE) for row in finding.pictures]
+    if step:
+        with step.run.noting_damage():
+            if is_whole or not pictures:
+                pictures.append(_image_row(finding, step, link, None if is_whole else IMAGES))
+            pictures.append(_head_row(finding, step, link, None if is_whole else HEADS))
+    drawn = Markup().join(pictures)
+    lines = [line for line in finding.evidence if f'alt="{escape(line)}"' not in drawn]  # A tile names itself.
+    if not is_whole and len(lines) > LINES and (finding.images or finding.heads):
+        lines = [*lines[:LINES], f"and {len(lines) - LINES} more"]
+    return drawn + parts.bullets(lines) + parts.aside(f"Value {finding.value:.3g}, threshold {finding.threshold:.3g}.")
+
+
+def _links(key: str, finding: Finding, link: Link) -> Markup:
+    cells = []
+    if finding.images or finding.heads:
+        cells.append(Cell(f"Open its {'images' if finding.images else 'heads'}", link(finding=key)))
+    if page := PAGES.get(finding.name):
+        cells.append(Cell(f"More under {page}", link(page=page)))
+    if name := data_lists.OF_FINDINGS.get(finding.name):
+        cells.append(Cell("The whole list under Data", link(page="Data", listing=name)))
+    return parts.links(cells)
+
+
+def findings(found: Diagnosis, step: StepImages | None = None, link: Link = no_link, opened: int = 1000) -> Markup:
+    """Each finding with its pictures. Those after the first `opened` are folded."""
+    blocks = [
+        parts.folded(x.title, x.message, finding_body(x, step, link) + _links(key, x, link), number < opened)
+        for number, (key, x) in enumerate(by_key(found).items())
+    ]
+    return Markup().join(blocks) or parts.text("No check found anything.")
+
+
+def next_steps(found: Diagnosis) -> Markup:
+    named: dict[str, dict[str, None]] = {}
+    for finding in found.findings:
+        named.setdefault(finding.next_step, {})[finding.title] = None
+    steps = parts.steps(named) if named else parts.text("Nothing needs to change. Quote the held-out figures.")
+    return steps + Markup().join(map(parts.aside, found.advice))
