@@ -2,12 +2,13 @@
 
 import json
 import shlex
+import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from attnscope.cli import options
 
@@ -44,7 +45,7 @@ def _print(found: "Audit") -> None:
         images = sum(map(len, found.shots))
         say(f"\n{images:,} images seem to be repeated shots of {len(found.shots):,} things. Keep each in one split.")
     if found.findings or found.shots:
-        say("\n--json lists every file.")
+        say("\n--view shows the pictures, and --json lists every file.")
     else:
         say("No duplicates, conflicting labels, leaks, unreadable files or give-away properties were found.")
 
@@ -59,10 +60,21 @@ def _print_split(found: "Audit", task: str | None) -> None:
     say(f"Next: attnscope train {shlex.quote(str(found.split_file))} --model resnet50{flags}")
 
 
+def _view(found: "Audit", port: int | None) -> None:
+    from attnscope.viewer import launch
+
+    with tempfile.TemporaryDirectory() as folder:
+        (saved := Path(folder, "audit.json")).write_text(json.dumps(asdict(found)))
+        with launch.serving(saved, port=port) as server:
+            raise Exit(server.wait())
+
+
 def audit(
     images: Annotated[Path, Argument(help="A folder, class folders, splits of class folders, or a CSV list.")],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, which lists every file.")] = False,
     out: Annotated[Path | None, Option(help="Write a clean, stratified split to this CSV file.")] = None,
+    view: Annotated[bool, Option("--view", help="Then open the pictures in the viewer.")] = False,
+    port: Annotated[int | None, Option(min=1, max=65535, help="The viewer's.")] = None,
     masks: options.Masks = None,
     task: options.Task = None,
     splits: options.Splits = None,
@@ -79,8 +91,10 @@ def audit(
         split_column=split_column, group_column=group_column, progress=True,
     )  # fmt: skip
     if as_json:
-        print(json.dumps(asdict(found), indent=2))
-        return
-    _print(found)
-    if found.split_file:
-        _print_split(found, task)
+        print(json.dumps(asdict(found), indent=2), flush=True)
+    else:
+        _print(found)
+        if found.split_file:
+            _print_split(found, task)
+    if view:
+        _view(found, port)

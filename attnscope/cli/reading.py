@@ -10,7 +10,9 @@ BAD_VERDICT = 3
 
 
 def view(
-    run: Annotated[Path | None, Argument(help="A run, or a folder of runs. By default runs/.")] = None,
+    run: Annotated[
+        Path | None, Argument(help="A run, a folder of runs, or what audit --json printed. By default runs/.")
+    ] = None,
     port: Annotated[int | None, Option(min=1, max=65535, help="By default 8501, or the next that is free.")] = None,
     host: Annotated[str, Option(help="The address to listen on. The viewer has no login.")] = "127.0.0.1",
 ) -> None:
@@ -18,8 +20,8 @@ def view(
     from attnscope.errors import RunError
     from attnscope.viewer import launch
 
-    if run and not run.is_dir():
-        raise RunError(f"{run} is not a folder.")
+    if run and not (run.is_dir() or (run.is_file() and run.suffix.lower() == ".json")):
+        raise RunError(f"{run} is neither a folder nor the JSON file of an audit.")
     with launch.serving(run or Path("runs"), host, port) as server:
         raise Exit(server.wait())
 

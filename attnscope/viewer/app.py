@@ -1,123 +1,156 @@
-"""The frame around every page: which run, step and split, and following a run as it grows."""
+"""The frame around every page: which run, page, step and split."""
 
+import shlex
 import sys
 import threading
 import warnings
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
+from attnscope.drawing.names import shortened
 from attnscope.drawing.series import SPLIT_NAMES
-from attnscope.errors import AttnscopeError, DamageWarning, RunError
+from attnscope.errors import AttnscopeError, DamageWarning
 from attnscope.reporting import summaries
-from attnscope.reporting.markup import parts
-from attnscope.store.folder import Folder, find_runs
-from attnscope.viewer import charts
-from attnscope.viewer.selection import View, choose, go, opened
+from attnscope.reporting.markup import Cell, parts
+from attnscope.viewer import charts, runs
+from attnscope.viewer.controls import Controls, bind, current, go
+from attnscope.viewer.selection import Selection
+from attnscope.viewer.view import View
+
+
+class Page(NamedTuple):
+    module: str
+    """It has `show(view)`."""
+    has_split: bool = True
+    """False for a page that is of no single split, which then has no control for one."""
+
 
 PAGES = {
-    "Overview": "overview",
-    "Images": "gallery",
-    "Heads": "heads",
-    "Stability": "stability",
-    "Compare": "comparing",
+    "Overview": Page("overview"),
+    "Errors": Page("errors"),
+    "Images": Page("gallery"),
+    "What it relies on": Page("reliance", has_split=False),
+    "Data": Page("data", has_split=False),
+    "Heads": Page("heads"),
+    "Stability": Page("stability"),
+    "Compare": Page("comparing"),
 }
-POLL_SECONDS = 2
 STATES = {"live": "green", "finished": "gray", "stopped": "orange"}
-FIRST_RUN = """attnscope demo                       # trains two small models, offline
-attnscope capture MODEL IMAGES       # a checkpoint that you have
-attnscope train DATA --model vit-s   # your own class folders"""
+SIDEBAR_WIDTH, LONGEST_RUN_NAME = 270, 24
 
 
-def _runs(root: Path) -> dict[str, Path]:
-    """The one to open comes first. A single run is listed with those beside it, for comparing."""
-    if Folder.at(root).is_run():
-        root, found = root.parent, [root, *find_runs(root.parent, deep=False)]
-    else:
-        found = find_runs(root)
-    return {str(path.relative_to(root)).encode(errors="replace").decode(): path for path in found}
+def _no_runs(root: Path) -> None:
+    demo, capture, train = (shlex.quote(str(root / name)) for name in ("demo", "capture", "vit-s"))
+    st.subheader("No runs yet")
+    st.text(f"Any that is made in {root} will appear here. To make one:")
+    commands = {
+        "Train two small models, offline": f"attnscope demo --no-viewer --out {demo}",
+        "Look at a checkpoint that you have": f"attnscope capture MODEL IMAGES --out {capture}",
+        "Train on your own class folders": f"attnscope train DATA --model vit-s --out {train}",
+    }
+    st.code("\n\n".join(f"# {purpose}\n{command}" for purpose, command in commands.items()), "bash", wrap_lines=True)
 
 
-def _stamp(runs: dict[str, Path]) -> object:
+def _change_run(name: str, path: Path) -> None:
+    """The split and the class go along, where the other run has them by those names."""
+    before, kept = current(), {}
     try:
-        run = opened(runs[st.query_params["run"]])
-        return sorted(runs), run.steps, run.state
-    except (KeyError, RunError):
-        return sorted(runs)
+        run = runs.opened(path)
+        split = before.split if before.split in run.splits else ""
+        classes = runs.images_at(run, run.load().step)[split or run.splits[0]].classes if before.label else []
+        kept = {"split": split, "label": before.label if before.label in classes else ""}
+    except AttnscopeError:  # Its page names the cause.
+        pass
+    go(run=name, **kept)
 
 
-@st.fragment(run_every=POLL_SECONDS)
-def _follow(root: Path) -> None:
-    if (stamp := _stamp(_runs(root))) != st.session_state.get("stamp"):
-        st.session_state["stamp"] = stamp
-        st.rerun()
+def _run_box(chosen: str, paths: dict[str, Path]) -> None:
+    names = dict(zip(sorted(paths), shortened(sorted(paths), LONGEST_RUN_NAME), strict=True))
+    bind(
+        st.sidebar.selectbox,
+        f"run {hash(tuple(names.values()))} {chosen in paths}",
+        chosen if chosen in paths else None,
+        lambda name: _change_run(name, paths[name]) if name else None,
+        label="Run",
+        options=list(names),
+        format_func=names.get,
+    )
+    if names.get(chosen, chosen) != chosen:
+        st.sidebar.html(parts.aside(chosen))
 
 
-def _show(runs: dict[str, Path]) -> None:
-    name = choose(st.sidebar.selectbox, "Run", "run", sorted(runs), resets=("step", "image", "sheet"))
-    run = opened(runs[name])
+def _show(selection: Selection, paths: dict[str, Path], top: DeltaGenerator) -> None:
+    controls = Controls(selection, st.container())
+    run = runs.opened(paths[selection.run])
     state, steps = run.state, run.steps
     st.sidebar.badge(state, color=STATES[state])  # type: ignore[arg-type]
     st.sidebar.text(summaries.extent(run))
-    page = choose(
-        st.segmented_control,
-        "Page",
-        "page",
-        list(PAGES),
-        resets=("image", "sheet"),
-        required=True,
-        label_visibility="collapsed",
+    name = controls.choose(
+        top.segmented_control, "Page", "page", list(PAGES), required=True, label_visibility="collapsed"
     )
     if not steps:
         st.info("No step is finished yet. The first will appear here by itself.")
         return
-    step = last = run.load().step
-    if len(steps) > 1:
-        step = choose(st.sidebar.select_slider, "Step", "step", steps, last, (), help="On the last step, it follows.")
-    split = run.splits[0]
-    if len(run.splits) > 1:
-        split = choose(
-            st.sidebar.radio, "Split", "split", run.splits, resets=("image", "sheet"), format_func=SPLIT_NAMES.get
-        )
-    if page != "Heads":
-        st.sidebar.html(parts.scale())
-    damage = st.container()
+    last, hint = run.load().step, "On the last step, it follows."
+    step = (
+        controls.choose(st.sidebar.select_slider, "Step", "step", steps, last, help=hint)
+        if len(steps) > 1
+        else controls.value("step", steps)
+    )
+    split = (
+        controls.choose(st.sidebar.radio, "Split", "split", run.splits, format_func=SPLIT_NAMES.get)
+        if len(run.splits) > 1 and PAGES[name].has_split
+        else controls.value("split", run.splits)
+    )
+    st.sidebar.html(parts.scale())
     try:
-        import_module(f"attnscope.viewer.{PAGES[page]}").show(View(runs, name, run, steps, step, split))
+        import_module(f"attnscope.viewer.{PAGES[name].module}").show(View(controls, paths, run, steps, step, split))
     finally:
         for message in list(run.damaged.values()):
-            damage.html(parts.note(message, "damage"))
+            controls.notices.html(parts.note(message, "damage"))
+
+
+def _of_runs(root: Path, hidden: DeltaGenerator) -> None:
+    with hidden:
+        paths = runs.follow(root)
+        charts.load_early()
+    if paths and not current().run:
+        st.query_params["run"] = next(iter(paths))
+    selection = current()
+    if selection.run and selection.run not in paths:
+        others = [Cell(name, Selection(run=name).link()) for name in list(paths)[:10]]
+        st.html(parts.note(f"There is no run '{selection.run}' in {root}.", "damage", others))
+    if not paths:
+        _no_runs(root)
+        return
+    _run_box(selection.run, paths)
+    if selection.run in paths:
+        _show(selection, paths, st.container())
 
 
 @st.cache_resource(show_spinner=False)
 def _import_the_rest() -> None:
     """After the first page is drawn, and before a click needs them."""
-    names = ["scipy.special", *(f"attnscope.viewer.{page}" for page in PAGES.values())]
+    names = ["scipy.special", *(f"attnscope.viewer.{page.module}" for page in PAGES.values())]
     threading.Timer(1, lambda: list(map(import_module, names))).start()
 
 
 def main() -> None:
     warnings.simplefilter("ignore", DamageWarning)  # The page shows it.
-    st.set_page_config("attnscope", layout="wide")
-    st.html(parts.style())
-    st.html("<style>.stMainBlockContainer { padding: 4rem 2rem 2rem } .st-key-hidden { display: none }</style>")
+    st.set_page_config("attnscope", layout="wide", initial_sidebar_state=SIDEBAR_WIDTH)
     st.sidebar.header("attnscope")
+    hidden = st.container(key="hidden")
+    hidden.html(str(parts.style()) + Path(__file__).with_name("page.html").read_text(), unsafe_allow_javascript=True)
     root = Path(sys.argv[1] if len(sys.argv) > 1 else "runs").expanduser().resolve()
-    runs = _runs(root)
-    if runs and st.query_params.get("run") not in runs:
-        go(run=next(iter(runs)))
-    st.session_state["stamp"] = _stamp(runs)
-    with st.sidebar:
-        _follow(root)
-        charts.load_early()
-    if not runs:
-        st.subheader("No runs yet")
-        st.text(f"Any that is made in {root} will appear here. To make one:")
-        st.code(FIRST_RUN, "bash")
-        return
     try:
-        _show(runs)
+        if root.is_file():
+            import_module("attnscope.viewer.data").show_saved_audit(root, Controls(current(), st.container()))
+        else:
+            _of_runs(root, hidden)
     except AttnscopeError as error:
         st.html(parts.note(str(error), "damage"))
     _import_the_rest()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 # The slow imports come before the address is shown, so that the first page does not wait for them.
-EARLY = "attnscope.comparison, attnscope.reporting.markup, matplotlib, scipy.special"
+EARLY = "altair, attnscope.comparison, attnscope.reporting.questions, matplotlib, scipy.special"
 STREAMLIT = f"import {EARLY}, streamlit.web.cli as cli; cli.main()"
 
 

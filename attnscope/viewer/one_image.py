@@ -1,71 +1,127 @@
 """One image: every map, layer and head, and its course through training."""
 
+import shlex
+
 import numpy as np
 import streamlit as st
+from markupsafe import Markup
 
 from attnscope.drawing import overlays, series
 from attnscope.metrics.table import explain, title
-from attnscope.reporting.markup import parts
-from attnscope.schema.capture import Capture
-from attnscope.viewer import charts, controls
-from attnscope.viewer.selection import View, choose, chosen, go
+from attnscope.reporting.markup import Cell, Tile, parts
+from attnscope.viewer.view import View
 
-LARGE, SMALL = 336, 88
+LARGE, MEDIUM, SMALL = 336, 104, 88
 
 
-def _filmstrip(view: View, row: int, method: str) -> None:
-    tiles = []
-    for step in series.spaced(view.steps, 9):
-        with view.run.noting_damage():
-            if method in (capture := view.run.load(step, view.split)).maps:  # A resumed run may have gained a map.
-                tiles.append((overlays.draw(capture, [row], method, 104)[0], f"step {step}"))
-    st.html(parts.row(tiles, 104))
+def _how_to_get_a_map(view: View, row: int) -> None:
+    info, file = view.capture.info, view.images.file(row)
+    st.html(parts.text(f"This image has no stored map: only {view.images.mapped_extent()} got maps. To make one:"))
+    if file and (info.train_config or info.checkpoints):
+        checkpoint = view.run.folder.best_checkpoint if info.train_config else info.checkpoints.get(view.step)
+        command = shlex.join(["attnscope", "capture", str(checkpoint), str(view.images.folder / file)])
+        st.code(command.encode(errors="replace").decode(), "bash", wrap_lines=True)
+    else:
+        index = view.images.table.arrays["positions"][row]
+        st.code(f"attnscope.capture(model, torch.utils.data.Subset(dataset, [{index}]))", "python", wrap_lines=True)
+    st.html(parts.aside("More images get maps in a run with a higher --probes, or a Recorder's probes=."))
 
 
-def _patch(capture: Capture, row: int) -> None:
-    layouts = capture.info.layers
+def _filmstrip(view: View, row: int) -> None:
+    st.html(parts.title("Over training"))
+    method = view.method()
+    frames = [
+        Tile(
+            overlays.draw(capture, [row], method, MEDIUM)[0],
+            f"step {capture.step}",
+            href=view.selection.link(step=None if capture.step == view.steps[-1] else capture.step),
+        )
+        for capture in series.with_map(view.run, view.steps, view.split, method, 9)
+    ]
+    st.html(parts.row(frames, MEDIUM))
+
+
+def _picker(view: View, row: int, grid: tuple[int, int], chosen: tuple[int, int]) -> Markup:
+    """The image under a link for each patch."""
+    patch = Markup('<a href="{}" class="{}" aria-label="row {}, column {}"></a>')
+    patches = (
+        patch.format(
+            view.selection.link(patch_x=round((x + 0.5) / grid[1], 3), patch_y=round((y + 0.5) / grid[0], 3)),
+            "as-chosen" * ((y, x) == chosen),
+            y,
+            x,
+        )
+        for y, x in np.ndindex(grid)
+    )
+    source = overlays.data_uri(overlays.draw(view.capture, [row], None, LARGE)[0])
+    cells = Markup('<div style="grid-template-columns: repeat({}, 1fr)">{}</div>').format(
+        grid[1], Markup().join(patches)
+    )
+    return Markup('<div class="as-picker"><img src="{}" alt="">{}</div>').format(source, cells)
+
+
+def _cell(share: float | None, count: int) -> int:
+    """Of `count` in a line, the one at that `share` of its length. By default the middle one."""
+    return min(int(count * (share if share is not None and 0 <= share <= 1 else 0.5)), count - 1)
+
+
+def _patch(view: View, row: int) -> None:
+    capture, layouts = view.capture, view.capture.info.layers
     stored = [
-        k
-        for k, v in capture.layers.items()
-        if v.attention is not None and layouts[k].query_grid and layouts[k].key_grid
+        name
+        for name, layer in capture.layers.items()
+        if layer.attention is not None and layouts[name].query_grid and layouts[name].key_grid
     ]
     if not stored:
         st.caption("To click a patch and see what it attends to, capture with `--full-attention`.")
         return
-    st.subheader("What a patch attends to")
+    st.html(parts.title("What a patch attends to"))
     with st.container(horizontal=True):
-        name = choose(st.selectbox, "Layer", "layer", stored, width=190)
-        head = choose(st.selectbox, "Head", "head", range(layouts[name].heads), width=90)
-    layout, image = layouts[name], overlays.draw(capture, [row], None, LARGE)[0]
+        name = view.controls.box("Layer", "patch_layer", stored)
+        head = view.controls.box("Head", "patch_head", range(layouts[name].heads))
+    layout = layouts[name]
     grid = layout.query_grid
     assert grid is not None
-    patch = chosen("patch", range(grid[0] * grid[1]), grid[0] // 2 * grid[1] + grid[1] // 2)
-    looks = capture.arrays[f"layers/{name}/attention"][row, head, layout.query_prefix + patch]
+    y, x = _cell(view.selection.patch_y, grid[0]), _cell(view.selection.patch_x, grid[1])
+    looks = capture.arrays[f"layers/{name}/attention"][row, head, layout.query_prefix + y * grid[1] + x]
     heat = looks[layout.key_prefix :].reshape(layout.key_grid)
+    caption = f"From row {y}, column {x}. {looks[: layout.key_prefix].sum():.0%} goes to prefix tokens."
     with st.container(horizontal=True):
-        charts.patches(overlays.data_uri(image), image.size, grid, patch, lambda point: go(patch=point["patch"]))
-        caption = f"From row {patch // grid[1]}, column {patch % grid[1]}. {1 - heat.sum():.0%} goes to prefix tokens."
-        st.html(parts.row([(overlays.draw(capture, [row], heat[None], LARGE)[0], caption)], LARGE), width=LARGE)
+        st.html(_picker(view, row, grid, (y, x)), width=LARGE)
+        st.html(parts.row([Tile(overlays.draw(capture, [row], heat[None], LARGE)[0], caption)], LARGE), width=LARGE)
+
+
+def _every_head(view: View, row: int) -> None:
+    capture = view.capture
+    image, strips = overlays.picture(capture.arrays["pictures"][row], SMALL), []
+    for name, layer in capture.layers.items():
+        if layer.maps is not None:
+            heads = [
+                Tile(
+                    overlays.overlay(image, heat),
+                    f"head {n}",
+                    href=view.selection.link(page="Heads", layer=name, head=n),
+                )
+                for n, heat in enumerate(layer.maps[row])
+            ]
+            strips.append(parts.row(heads, SMALL, name))
+    st.html(parts.title("Every layer and head") + (Markup().join(strips) or parts.note(" ".join(capture.notes))))
 
 
 def show(view: View, row: int) -> None:
-    capture = view.capture
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.button("Back to the gallery", on_click=go, kwargs={"image": None, "patch": None})
-        st.html(parts.heading(capture.image_name(row), series.caption(capture, row)))
-    bare = "image, with its mask outlined" if "masks" in capture.arrays and capture.arrays["masks"][row] else "image"
-    st.html(parts.row([(overlays.draw(capture, [row], m)[0], m or bare) for m in (None, *capture.maps)], 224))
-    if len(view.steps) > 1 and capture.primary_method:
-        st.subheader("Over training")
-        _filmstrip(view, row, (len(capture.maps) > 1 and controls.method(capture)) or capture.primary_method)
-    if capture.layers:
-        _patch(capture, row)
-        st.subheader("Every layer and head")
-        image, strips = overlays.picture(capture.arrays["pictures"][row], SMALL), []
-        for name, layer in capture.layers.items():
-            if layer.maps is not None:
-                tiles = [(overlays.overlay(image, heat), f"head {n}") for n, heat in enumerate(layer.maps[row])]
-                strips.append(parts.row(tiles, SMALL, name))
-        st.html("".join(strips) or parts.note(" ".join(capture.notes)))
-    figures = [[title(k), f"{v[row]:.3g}", explain(k)] for k, v in capture.metrics.items() if np.isfinite(v[row])]
-    st.html(parts.table([], figures))
+    images, capture, place = view.images, view.capture, int(view.images.capture_rows[row])
+    back = parts.links([Cell("Back to the gallery", view.selection.link(image=""))])
+    st.html(back + parts.title(images.table.image_name(row)) + parts.text(images.caption(row) + view.at_step))
+    if place < 0:
+        st.html(parts.row([Tile(images.draw([row])[0], "image")], 224))
+        _how_to_get_a_map(view, row)
+    else:
+        bare = "; ".join(filter(None, ("image", overlays.mask_remark(capture, place))))
+        st.html(parts.row([Tile(images.draw([row], x)[0], x or bare) for x in (None, *capture.maps)], 224))
+        if len(view.steps) > 1 and capture.maps:
+            _filmstrip(view, place)
+        if capture.layers:
+            _patch(view, place)
+            _every_head(view, place)
+    values = {name: images.values(name)[row] for name in capture.metrics}
+    st.html(parts.table([], [[title(name), f"{x:.3g}", explain(name)] for name, x in values.items() if np.isfinite(x)]))

@@ -1,69 +1,106 @@
-"""The diagnosis, and the run's curves."""
-
-from pathlib import Path
+"""Can I trust this model, why not, and what do I do next. Then the run's curves and figures."""
 
 import streamlit as st
+from markupsafe import Markup
 
-from attnscope.diagnosis import assess_run, whole_evidence
-from attnscope.drawing import overlays, series
+from attnscope.diagnosis import assess_run
+from attnscope.drawing import series
 from attnscope.errors import RunError
-from attnscope.reporting import summaries
-from attnscope.reporting.markup import parts
+from attnscope.reporting import cues, questions, summaries
+from attnscope.reporting.markup import Cell, parts, tiles
 from attnscope.schema.findings import Diagnosis
-from attnscope.store.reader import Run
-from attnscope.viewer import charts
-from attnscope.viewer.selection import View, choose
+from attnscope.viewer import charts, runs
+from attnscope.viewer.view import View
 
-MOST_REMARKS = 20
+MOST_REMARKS, OPEN_FINDINGS = 20, 2
+MILESTONE_STYLES = {"overfit begins": ("#d63c3c", "dashed"), "best step": ("#2e9e5b", "dotted")}
 
 
 @st.cache_resource(max_entries=64, show_spinner=False)
-def _assessed(_run: Run, step: int | None, stamp: object) -> tuple[Diagnosis, list[summaries.Rows], list[str]]:
-    evidence = whole_evidence(_run, step)
-    tables = summaries.tables(evidence.captures, evidence.predictions)
-    return assess_run(_run, evidence, step), tables, summaries.remarks(evidence.captures)
+def _assessed(_view: View, wanted: int | None, stamp: str) -> Diagnosis:
+    return assess_run(_view.run, _view.evidence, wanted)
 
 
-def _written(run: Run, summary: Path) -> list[int]:
-    return [path.stat().st_mtime_ns for path in (summary, run.folder.log) if path.exists()]
-
-
-def _curves(view: View, marks: dict[str, int]) -> None:
-    curves = view.run.curves()
-    panels = series.panels(curves, view.capture)
-    grid = st.container()
-    names = dict.fromkeys(
-        name.partition("/")[2] if name.partition("/")[0] in (*view.run.splits, "all_val") else name for name in curves
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _answers(_view: View, _found: Diagnosis, address: str, stamp: str) -> Markup:
+    """Kept, as it draws the pictures of every finding."""
+    link, step = _view.selection.unfiltered().link, runs.images_at(_view.run, _found.step)
+    untested = parts.aside(cues.extent(_view.evidence)) if _found.verdict == "healthy" else ""
+    return Markup().join(
+        [
+            parts.title(questions.TRUST),
+            questions.card(_found, len(_view.steps) > 1),
+            parts.title(questions.why(_found)),
+            questions.findings(_found, step, link, OPEN_FINDINGS),
+            untested,
+            parts.title(questions.NEXT),
+            questions.next_steps(_found),
+        ]
     )
-    if extra := choose(st.selectbox, "One more curve", "curve", ["", *list(names)[1:]], "", width=320):
-        panels.append(series.panel(curves, extra))
-    for start in range(0, len(panels), 3):
-        for column, panel in zip(grid.columns(3), panels[start : start + 3], strict=False):
-            with column:
-                st.html(parts.heading(panel.title, panel.explanation))
-                charts.curve(panel, curves["step"], marks)
+
+
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _figures(_view: View, split: str, stamp: str) -> Markup:
+    """The tables by class are of the `split`."""
+    evidence = _view.evidence
+    captures = {split: evidence.captures[split]} | evidence.captures
+    means, *by_class = (parts.table(*table) for table in summaries.tables(captures, evidence.predictions))
+    scope = [parts.aside(f"On {_view.images.mapped_extent()}{_view.at_step}:")] if by_class else []
+    return Markup().join([means, *scope, *by_class, *map(parts.note, summaries.remarks(captures)[:MOST_REMARKS])])
+
+
+def _one_finding(view: View, found: Diagnosis) -> None:
+    finding = questions.by_key(found)[view.selection.finding]
+    step, link = runs.images_at(view.run, found.step), view.selection.unfiltered().link
+    st.html(
+        parts.links([Cell("Back to all findings", view.selection.link(finding=""))])
+        + parts.title(finding.title)
+        + parts.text(f"{finding.message} {finding.next_step}")
+        + questions.finding_body(finding, step, link, is_whole=True)
+    )
+
+
+def _curves(view: View, milestones: dict[str, int]) -> None:
+    curves = view.run.curves()
+    panels, others = series.panels(curves, view.capture), series.every_panel(curves)
+    marks = {name: charts.Mark(step, *MILESTONE_STYLES[name]) for name, step in milestones.items()}
+    marks = {"chosen step": charts.Mark(view.step, charts.GREY, "solid")} | marks
+    heading, grid = st.empty(), st.container(key="curves")
+    if extra := view.controls.box("One more curve", "curve", ["", *others], words=lambda name: name or "none"):
+        panels.append(others[extra])
+    colours = {name: series.SPLIT_COLOURS.get(name, charts.PINK) for panel in panels for name in panel.lines}
+    heading.html(
+        parts.title("Over the steps") + charts.legend(colours, marks) + parts.aside("Click a step to go to it.")
+    )
+    for number, panel in enumerate(panels):
+        with grid.container(gap=None):
+            st.html(Markup('<div class="as-panel">{}</div>').format(parts.heading(panel.title, panel.explanation)))
+            lines = {name: (curves["step"], values) for name, values in panel.lines.items()}
+            charts.curve(f"curve {number}", lines, colours, marks.values(), view.steps)
+
+
+def _examples(view: View) -> None:
+    images = view.images
+    method = view.controls.value("map", list(view.capture.maps) or [None], view.capture.primary_method)
+    label = f"{method or 'No map'}, on examples from {images.mapped_extent()}{view.at_step}"
+    drawn = tiles(images, images.examples(8), method, view.selection.unfiltered().link)
+    st.html(parts.title("Where it looks") + parts.row(drawn, 126, label))
 
 
 def show(view: View) -> None:
-    summary = view.run.folder.summary(view.step)
-    wanted = view.step if "step" in st.query_params else None
-    tables: list[summaries.Rows] = []
-    marks, remarks = {}, list[str]()
+    milestones: dict[str, int] = {}
+    figures = Markup()
     try:
-        found, tables, remarks = _assessed(
-            view.run, wanted, (summary, _written(view.run, summary), sorted(view.run.damaged))
-        )
-        marks = series.milestones(found)
-        st.html(parts.diagnosis(found))
-        rows = series.examples(view.capture, 8)
-        drawn = overlays.draw(view.capture, rows, view.capture.primary_method)
-        tiles = [(image, series.caption(view.capture, row)) for image, row in zip(drawn, rows, strict=True)]
-        st.html(parts.row(tiles, 126, view.capture.primary_method or ""))
+        stamp = runs.step_stamp(view.run, view.step)
+        found = _assessed(view, view.step if view.selection.step == view.step else None, stamp)
+        if view.controls.value("finding", ["", *questions.by_key(found)]):
+            _one_finding(view, found)
+            return
+        st.html(_answers(view, found, view.selection.unfiltered().link(), stamp))
+        milestones, figures = series.milestones(found), _figures(view, view.split, stamp)
+        _examples(view)
     except RunError as error:
         st.html(parts.note(str(error), "damage"))
     if len(view.steps) > 1:
-        _curves(view, marks)
-    for table in [*tables, ([], summaries.settings(view.capture.info))]:
-        st.html(parts.table(*table))
-    for line in remarks[:MOST_REMARKS]:
-        st.html(parts.note(line))
+        _curves(view, milestones)
+    st.html(parts.title("Figures") + figures + parts.table([], summaries.settings(view.capture.info)))

@@ -1,106 +1,90 @@
-"""What the user has chosen. It lives in the URL alone, so it survives a new step, a reload and a shared link."""
+"""What the user has chosen. It lives in the URL alone, so a new step, a reload, Back and a shared link all agree."""
 
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any, TypeVar
+from dataclasses import dataclass, fields, replace
+from typing import Any
+from urllib.parse import urlencode
 
-import streamlit as st
+import msgspec
 
-from attnscope.schema.capture import Capture
-from attnscope.store.folder import Folder
-from attnscope.store.reader import Run
-
-T = TypeVar("T")
-RECHECK_SECONDS = 10
-"""How soon the viewer notices that a file has been damaged, or mended."""
-
-
-def go(**changes: object) -> None:
-    """None drops a choice."""
-    wanted = st.query_params.to_dict() | changes
-    st.query_params.from_dict({key: str(value) for key, value in wanted.items() if value is not None})
-
-
-def chosen(key: str, options: Sequence[T], default: T | None = None) -> T:
-    wanted = st.query_params.get(key)
-    return next((x for x in options if str(x) == wanted), options[0] if default is None else default)
+Query = dict[str, list[str]]
+PARAMETERS = {"label": "class", "others": "with", "listing": "list"}
+"""The fields that go by another name in the URL."""
+DEPENDENTS = {
+    "run": (
+        "step", "split", "label", "said", "outcome", "finding", "image", "map", "layer", "head", "sort", "order",
+        "patch_layer", "patch_head", "curve", "listing", "others",
+    ),
+    "page": ("finding", "image"),
+    "split": ("image",),
+    "layer": ("head",),
+    "patch_layer": ("patch_head",),
+    "sort": ("order",),
+}  # fmt: skip
+"""The choices that a change of each field takes back."""
+KEEP_THE_SHEET = {"step", "map", "image", "patch_layer", "patch_head", "patch_x", "patch_y"}
 
 
-def preset(key: str, value: object) -> None:
-    """Make a widget show what the URL says."""
-    if st.session_state.get(key) != value:  # Setting it anyway would undo a click that is under way.
-        st.session_state[key] = value
+@dataclass(frozen=True)
+class Selection:
+    """Everything is named as the run names it, and never by its place in a list. An empty field means the default."""
 
+    run: str = ""
+    page: str = ""
+    step: int | None = None
+    """None follows the last."""
+    split: str = ""
+    label: str = ""
+    said: str = ""
+    """The class that the model gave."""
+    outcome: str = ""
+    search: str = ""
+    finding: str = ""
+    image: str = ""
+    """As `SplitImages.key` gives it."""
+    map: str = ""
+    layer: str = ""
+    head: int | None = None
+    sort: str = ""
+    order: str = ""
+    sheet: int | None = None
+    patch_layer: str = ""
+    patch_head: int | None = None
+    patch_x: float | None = None
+    """As a share of the image's width, which is the same place in layers with different grids."""
+    patch_y: float | None = None
+    metric: str = ""
+    curve: str = ""
+    listing: str = ""
+    others: tuple[str, ...] | None = None
+    """The runs to compare with. None leaves that to the page."""
 
-def choose(
-    widget: Callable[..., Any],
-    label: str,
-    key: str,
-    options: Sequence[T],
-    default: T | None = None,
-    resets: Sequence[str] = ("sheet",),
-    **settings: Any,
-) -> T:
-    """A widget for one of `options`. The default is left out of the URL, so it may move, as the last step does."""
-    value = chosen(key, options, default)
-    preset(key, value)
+    @classmethod
+    def from_query(cls, query: Query) -> "Selection":
+        """A value of the wrong type is left out."""
+        found: dict[str, Any] = {}
+        for field in fields(cls):
+            if values := query.get(PARAMETERS.get(field.name, field.name)):
+                given = list(dict.fromkeys(filter(None, values))) if field.name == "others" else values[-1]
+                with suppress(msgspec.ValidationError):
+                    found[field.name] = msgspec.convert(given, field.type, strict=False)
+        return cls(**found)
 
-    def changed() -> None:
-        if (new := st.session_state[key]) != value:
-            go(**{key: None if new == default else new}, **dict.fromkeys(name for name in resets if name != key))
+    def query(self) -> Query:
+        chosen = {PARAMETERS.get(name, name): x for name, x in vars(self).items() if x not in ("", None)}
+        return {name: (list(x) or [""]) if isinstance(x, tuple) else [str(x)] for name, x in chosen.items()}
 
-    widget(label, options, key=key, on_change=changed, **settings)
-    return value
+    def changed(self, **changes: Any) -> "Selection":
+        """With `changes`, and without the choices that rested on what they replace."""
+        different = {name for name, value in changes.items() if getattr(self, name) != value}
+        dropped = [dependent for name in different for dependent in DEPENDENTS.get(name, ())]
+        dropped += ["sheet"] if different - KEEP_THE_SHEET else []
+        return replace(self, **{name: getattr(Selection, name) for name in dropped} | changes)
 
+    def link(self, **changes: Any) -> str:
+        """The relative address of this selection with `changes`."""
+        return "?" + urlencode(self.changed(**changes).query(), doseq=True, errors="replace")
 
-class _Remembering(Run):
-    """Reads a step once, and again only if its file changes. It does not check every file at every click."""
-
-    def _load(self, step: int, split: str) -> Capture:
-        stamp = 0
-        with suppress(OSError):  # Reading it will name the cause.
-            stamp = self.folder.summary(step).stat().st_mtime_ns
-        return _loaded(self, str(self.path), step, split, stamp)
-
-    def whole_steps(self) -> list[int]:
-        whole, damaged = _checked(self, str(self.path), self.steps)
-        self.damaged |= damaged
-        return whole
-
-
-@st.cache_resource(max_entries=16, ttl=RECHECK_SECONDS, show_spinner=False)
-def _checked(_run: Run, path: str, steps: list[int]) -> tuple[list[int], dict[str, str]]:
-    _run.damaged.clear()
-    return Run.whole_steps(_run), dict(_run.damaged)
-
-
-@st.cache_resource(max_entries=32, show_spinner=False)
-def _loaded(_run: Run, path: str, step: int, split: str, written: int) -> Capture:
-    return Run._load(_run, step, split)
-
-
-@st.cache_resource(max_entries=16, show_spinner=False)
-def _opened(path: Path, made: int) -> Run:
-    return _Remembering(path)
-
-
-def opened(path: Path) -> Run:
-    run_file = Folder.at(path).run_file
-    return _opened(path, run_file.stat().st_mtime_ns if run_file.exists() else 0)
-
-
-@dataclass
-class View:
-    runs: dict[str, Path]
-    name: str
-    run: Run
-    steps: list[int]
-    step: int
-    split: str
-
-    @cached_property
-    def capture(self) -> Capture:
-        return self.run.load(self.step, self.split)
+    def unfiltered(self) -> "Selection":
+        """Only the run, step, split and map: where a link starts that must show just what it counts."""
+        return Selection(run=self.run, step=self.step, split=self.split, map=self.map)

@@ -1,0 +1,75 @@
+"""What the model gets wrong, over all the images that were scored."""
+
+import numpy as np
+import streamlit as st
+
+from attnscope.diagnosis.evaluation import Evaluation
+from attnscope.drawing.evaluation_panels import MOST_OUTPUTS
+from attnscope.reporting import mistakes, performance
+from attnscope.reporting.markup import Cell, parts, tiles
+from attnscope.viewer import charts
+from attnscope.viewer.view import View
+
+WORST, TILE, MOST_POINTS = 8, 126, 2000
+
+
+def _scope(view: View, found: Evaluation) -> None:
+    images, scored = view.images, found.predictions
+    opening = f"On {images.scored_extent()}{view.at_step}."
+    if left_out := int((~scored.counted).sum()):
+        opening += f" {left_out:,} of them are left out, as they have no label or only one split has their class."
+    if scored.is_sample:
+        opening += " A sample holds the classes more evenly than the split does. A run's last step is scored in full."
+    st.html(parts.points(opening, performance.sentences(found), "Ranges in brackets are 95% intervals."))
+
+
+def _values(view: View, found: Evaluation) -> None:
+    images, scored = view.images, found.predictions
+    true, said = (x.reshape(len(x), -1) for x in (scored.labels, scored.predicted))
+    rows = np.flatnonzero(scored.counted & np.isfinite(said).all(1))
+    shown = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_POINTS]).tolist()
+    extent = f"A sample of {len(shown):,} images. " if len(shown) < len(rows) else ""
+    for output, name in enumerate(list(found.errors)[:MOST_OUTPUTS] if shown else ()):
+        title = f"Output {name} (of {len(found.errors)})" if len(found.errors) > 1 else "True against predicted"
+        points = [
+            {"row": row, "name": scored.image_name(row), "x": float(true[row, output]), "y": float(said[row, output])}
+            for row in shown
+        ]
+        with st.container(width=340):
+            st.html(parts.heading(title, f"{extent}The line is exactly right. Click a dot for its image."))
+            charts.true_against_predicted(
+                f"values {output}", points, lambda point: {"page": "Images", "image": images.key(int(point["row"]))}
+            )
+
+
+def _worst(view: View, label: str) -> None:
+    images, link = view.images, view.selection.unfiltered().link
+    has_classes = "correct" in images.table.metrics
+    title = ("The worst mistakes" if has_classes else "The largest errors") + (f" on '{label}'" if label else "")
+    rows = images.worst(WORST, label)
+    method = view.controls.value("map", list(view.capture.maps) or [None], view.capture.primary_method)
+    everything = link(page="Images", label=label, outcome="wrong" if has_classes else "", sort="loss")
+    body = parts.row(tiles(images, rows, method, link), TILE, method or "") + parts.links([Cell("See all", everything)])
+    st.html(parts.title(title) + (body if len(rows) else parts.text("There are none.")))
+
+
+def show(view: View) -> None:
+    if (found := view.step_images.evaluation(view.split)) is None:
+        st.info("There are no errors to count: that takes a model with a head, and images with labels that it knows.")
+        return
+    link = view.selection.unfiltered().link
+    _scope(view, found)
+    figures = st.container(horizontal=True, gap="large")
+    label = view.controls.of_class(view.images.classes)
+    with figures:
+        if matrix := mistakes.confusion(found, link, label):
+            st.html(matrix, width="content")
+        if found.calibration:
+            with st.container(width=300):
+                st.html(parts.heading("Calibration", "On the line, it is as sure as it should be."))
+                charts.calibration(found.calibration)
+        if found.errors:
+            _values(view, found)
+    if table := mistakes.by_class(found, link, label):
+        st.html(table)
+    _worst(view, label)

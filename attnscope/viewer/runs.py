@@ -1,0 +1,113 @@
+"""Finding and opening runs, keeping what was read of them, and noticing when they grow."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import streamlit as st
+
+from attnscope.diagnosis import whole_evidence
+from attnscope.diagnosis.evidence import Evidence
+from attnscope.drawing.split_images import StepImages
+from attnscope.schema.capture import Capture
+from attnscope.store import locks
+from attnscope.store.folder import Folder, find_runs
+from attnscope.store.reader import Run
+
+POLL_SECONDS = 2
+RECHECK_SECONDS = 10
+"""How soon the viewer notices that a file has been damaged, or mended."""
+
+
+def listed(root: Path) -> dict[str, Path]:
+    """By name. The one to open comes first. A single run is listed with those beside it, for comparing."""
+    if Folder.at(root).is_run():
+        root, found = root.parent, [root, *find_runs(root.parent, deep=False)]
+    else:
+        found = find_runs(root)
+    return {str(path.relative_to(root)).encode(errors="replace").decode(): path for path in found}
+
+
+def _written(*paths: Path) -> list[int]:
+    times = []
+    for path in paths:
+        with suppress(OSError):  # Reading it will name the cause.
+            times.append(path.stat().st_mtime_ns)
+    return times
+
+
+def stamp(path: Path) -> str:
+    """Changes whenever the run at `path` has something new to show."""
+    folder = Folder.at(path)
+    files = (folder.run_file, folder.log, folder.steps_home, folder.audit, folder.subject, folder.held_out)
+    return repr((str(path), _written(*files), locks.has_writer(path)))
+
+
+def step_stamp(run: Run, step: int) -> str:
+    return repr((stamp(run.path), step, _written(run.folder.summary(step)), sorted(run.damaged)))
+
+
+class _Remembering(Run):
+    """Reads a step once, and again only if its file changes. It does not check every file at every click."""
+
+    def _load(self, step: int, split: str) -> Capture:
+        return _loaded(self, str(self.path), step, split, _written(self.folder.summary(step)))
+
+    def whole_steps(self) -> list[int]:
+        whole, damaged = _checked(self, str(self.path), hash(tuple(self.steps)))
+        self.damaged |= damaged
+        return whole
+
+
+@st.cache_resource(max_entries=16, ttl=RECHECK_SECONDS, show_spinner=False)
+def _checked(_run: Run, path: str, steps: int) -> tuple[list[int], dict[str, str]]:
+    _run.damaged.clear()
+    return Run.whole_steps(_run), dict(_run.damaged)
+
+
+@st.cache_resource(max_entries=64, show_spinner=False)
+def _loaded(_run: Run, path: str, step: int, split: str, written: list[int]) -> Capture:
+    return Run._load(_run, step, split)
+
+
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _opened(path: str, made: list[int]) -> Run:
+    return _Remembering(Path(path))
+
+
+def opened(path: Path) -> Run:
+    """The page is drawn again when this run changes."""
+    st.session_state["watched"][path] = stamp(path)
+    return _opened(str(path), _written(Folder.at(path).run_file))
+
+
+@st.cache_resource(max_entries=16, show_spinner=False)
+def _images(_run: Run, step: int, stamp: str) -> StepImages:
+    return StepImages(_run, step)
+
+
+def images_at(run: Run, step: int) -> StepImages:
+    return _images(run, step, step_stamp(run, step))
+
+
+@st.cache_resource(max_entries=16, show_spinner=False)
+def _evidence(_run: Run, step: int, stamp: str) -> Evidence:
+    return whole_evidence(_run, step)
+
+
+def evidence_at(run: Run, step: int) -> Evidence:
+    return _evidence(run, step, step_stamp(run, step))
+
+
+@st.fragment(run_every=POLL_SECONDS)
+def _poll(root: Path, names: list[str]) -> None:
+    watched = st.session_state["watched"]
+    if any(stamp(path) != seen for path, seen in watched.items()) or sorted(listed(root)) != names:
+        st.rerun()
+
+
+def follow(root: Path) -> dict[str, Path]:
+    """The runs under `root`. The page is drawn again when one comes or goes, or one that it opens changes."""
+    st.session_state["watched"] = {}
+    runs = listed(root)
+    _poll(root, sorted(runs))
+    return runs
