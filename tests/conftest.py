@@ -1,9 +1,12 @@
 import os
+import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from PIL import ImageDraw
 
 import attnscope
 from attnscope.cli import main
@@ -60,3 +63,24 @@ def runs(tmp_path_factory, data):
     for name in ("resnet", "vit"):
         attnscope.train(data, f"{name}-mini", root / name, epochs=3, size=32, batch_size=8)
     return root
+
+
+@pytest.fixture(scope="session")
+def flawed(tmp_path_factory):
+    """A run on unbalanced classes, with few probes, a tag on one class, leaks, and masks of hairline cracks."""
+    root, random = tmp_path_factory.mktemp("flawed"), np.random.default_rng(0)
+    for split in ("train", "val"):
+        for name, count in (("crack", 16), ("good", 40), ("scratch", 12)):
+            for folder in ("images", "masks"):
+                (root / folder / split / name).mkdir(parents=True)
+            for number in range(count):
+                image, mask = synthetic.draw("good" if name == "crack" else name, 128, random)
+                if name == "crack":
+                    ImageDraw.Draw(image).rectangle((4, 4, 36, 36), "white", "red", 8)
+                    ImageDraw.Draw(mask).line((70, 30, 70, 100), 255)
+                image.save(root / "images" / split / name / f"{name}-{number}.png", compress_level=1)
+                mask.save(root / "masks" / split / name / f"{name}-{number}.png")
+    for number in range(3):
+        shutil.copy(root / f"images/train/good/good-{number}.png", root / f"images/val/good/copy-{number}.png")
+    attnscope.train(root, "resnet-mini", root / "run", epochs=6, size=32, batch_size=8, probes=12, augment="none")
+    return root / "run"

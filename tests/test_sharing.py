@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -89,3 +90,13 @@ def test_curves_draw_the_runs_values(runs):
     close(plots.curves(run).axes[0].lines[1].get_ydata(), run.history()["val/loss"])
     assert attnscope.diagnose(run).summary in attnscope.diagnose(run)._repr_html_()
     assert run.load().summary(by_class=True).query("metric == 'scatter'")["images"].tolist() == [10] * 4
+
+
+def test_the_report_answers_three_questions_and_shows_each_findings_images(cli, flawed):
+    cli("report", flawed, "--out", "report.html")
+    page = BeautifulSoup(Path("report.html").read_text(), "html.parser")
+    assert [x.text for x in page.select("h2")][:3] == ["Can I trust this model?", "Why not?", "What do I do next?"]
+    for finding, shown in zip(attnscope.diagnose(flawed).findings, page.select("details"), strict=False):
+        assert finding.message in shown.text and bool(shown.select("img")) == bool(finding.images or finding.pictures)
+    assert all(x in page.text for x in ("Leaks: 6 images in 3 sets", "good/copy-1.png", "a sample of 12 of the 71"))
+    assert str(flawed.parent) not in page.text

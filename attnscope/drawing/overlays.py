@@ -107,6 +107,10 @@ def draw(
     return list(map(outlined, images, capture.arrays["masks"][chosen])) if "masks" in capture.arrays else images
 
 
-def data_uri(image: Image.Image) -> str:
+def data_uri(image: Image.Image | bytes) -> str:
+    """Of an image, or of a stored JPEG as it is."""
+    if isinstance(image, bytes):
+        pictures.decode(image)  # which names one that is damaged
+        return f"data:image/jpeg;base64,{base64.b64encode(image).decode()}"
     image.save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)  # Halved colour would smear an outline.
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -63,12 +63,12 @@ def _class_row(summary: ClassSummary, reliance: Reliance, width: int, label: str
     heat = np.array(summary.mean_map)
     tiles = [Tile(overlays.overlay(mean, heat), f"mean {reliance.method} map")] if heat.size else []
     local = [cue for cue in reliance.cues if cue.label == summary.label and cue.kind != CueKind.PROPERTY]
-    tiles += [Tile(overlays.picture(crop), cue.name.partition(":")[0]) for cue in local for crop in cue.crops[:3]]
+    tiles += [Tile(crop, cue.name.partition(":")[0]) for cue in local for crop in cue.crops[:3]]
     return parts.row(tiles, width, label) if tiles else Markup()
 
 
 def _edit(effect: Effect, verb: str, whose: str, name: str) -> Markup:
-    pairs = [Tile(overlays.picture(jpeg), "after" if n % 2 else "before") for n, jpeg in enumerate(effect.pictures)]
+    pairs = [Tile(jpeg, "after" if n % 2 else "before") for n, jpeg in enumerate(effect.pictures)]
     figures = (
         f"{verb} {effect.change.images} images of {whose}: {effect.before:.0%} are called '{name}' before, "
         f"{effect.after:.0%} after, and {effect.control:.0%} after a control edit."

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from markupsafe import Markup
+from PIL import Image
 
 from attnscope.diagnosis.data_checks import suspect_labels
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.drawing import captions, originals, overlays
+from attnscope.drawing import captions, originals
 from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.drawing.split_images import StepImages
 from attnscope.reporting.markup import Link, Tile, no_link, parts
@@ -100,8 +101,7 @@ def wrong_labels(evidence: Evidence) -> DataList:
 def tile(image: Listed, folder: Path, step: StepImages | None, link: Link = no_link) -> Tile:
     """The whole file where it is at hand, and else the run's own copy. Relative paths start from `folder`."""
     about, href = image.about, ""
-    data = originals.read(image.file, about.id, folder)
-    picture = overlays.picture(data) if data else None
+    picture: Image.Image | bytes | None = originals.read(image.file, about.id, folder)
     for images, row in step.with_id(about.id) if step else ():
         if image.file in (images.file(row), images.table.image_name(row)):
             picture = picture or images.draw([row])[0]

@@ -20,7 +20,8 @@ def no_link(**fields: object) -> str:
 
 
 class Tile(NamedTuple):
-    image: Image.Image | None
+    image: Image.Image | bytes | None
+    """Bytes are a JPEG."""
     caption: str = ""
     name: str = ""
     href: str = ""

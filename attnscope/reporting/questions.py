@@ -4,7 +4,6 @@ from collections import Counter
 
 from markupsafe import Markup, escape
 
-from attnscope.drawing import overlays
 from attnscope.drawing.overlays import Head
 from attnscope.drawing.split_images import SplitImages, StepImages
 from attnscope.reporting import data_lists
@@ -89,7 +88,7 @@ def _head_row(finding: Finding, step: StepImages, link: Link, most: int | None) 
 
 def finding_body(finding: Finding, step: StepImages | None, link: Link = no_link, is_whole: bool = False) -> Markup:
     """Its figures, and its images or heads: a few of them, unless `is_whole`."""
-    pictures = [parts.row([Tile(overlays.picture(x.jpeg), x.caption) for x in row], TILE) for row in finding.pictures]
+    pictures = [parts.row([Tile(x.jpeg, x.caption) for x in row], TILE) for row in finding.pictures]
     if step:
         with step.run.noting_damage():
             if is_whole or not pictures:

@@ -107,8 +107,9 @@ def _maps(view: View, others: dict[str, Run]) -> None:
 
 def _scores(view: View, every: dict[str, Run]) -> None:
     """The runs' scores as they train."""
-    key = view.capture.info.task.score_key
-    curves = {name: run.curves() for name, run in every.items() if len(run.steps) > 1}
+    task = view.capture.info.task
+    key, alike = task.score_key, {name: x for name, x in every.items() if x.info.task.score_name == task.score_name}
+    curves = {name: run.curves() for name, run in alike.items() if len(run.steps) > 1}
     lines = {name: (x["step"], x[f"{view.split}/{key}"]) for name, x in curves.items() if f"{view.split}/{key}" in x}
     if not lines:
         return
@@ -128,7 +129,7 @@ def _table(view: View, every: dict[str, Run]) -> None:
     result = _compared(list(every.values()), [f"{runs.stamp(run.path)} {len(run.damaged)}" for run in every.values()])
     names = [Cell(name, view.selection.link(run=name, page="")) for name in every]
     table = parts.table(["", *names], [[name, *row] for name, row in result.readable().iterrows()])
-    st.html(parts.title("Each run at its best step") + Markup().join(map(parts.note, result.remarks)) + table)
+    st.html(parts.title("Each run at its best step") + table + Markup().join(map(parts.text, result.remarks)))
 
 
 def show(view: View) -> None:

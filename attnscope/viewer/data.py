@@ -88,4 +88,5 @@ def show_saved_audit(path: Path, controls: Controls) -> None:
     audit, lists = _read(str(path), path.stat().st_mtime_ns)
     st.html(parts.title("Audit") + _findings(audit))
     _lists(lists, controls, path.parent, None)
-    st.html(parts.listing("Files that were not used", summaries.skipped_lines(audit.skipped | audit.unreadable)))
+    if unused := summaries.skipped_lines(audit.skipped | audit.unreadable):
+        st.html(parts.listing("Files that were not used", unused))

@@ -21,6 +21,9 @@ def _scope(view: View, found: Evaluation) -> None:
     if scored.is_sample:
         opening += " A sample holds the classes more evenly than the split does. A run's last step is scored in full."
     st.html(parts.points(opening, performance.sentences(found), "Ranges in brackets are 95% intervals."))
+    if (best := view.evidence.best_step()) != view.step and best in view.steps:
+        words = f"See step {best}, which has the highest held-out score"
+        st.html(parts.links([Cell(words, view.selection.link(step=best))]))
 
 
 def _values(view: View, found: Evaluation) -> None:

@@ -116,12 +116,15 @@ def show(view: View, row: int) -> None:
         st.html(parts.row([Tile(images.draw([row])[0], "image")], 224))
         _how_to_get_a_map(view, row)
     else:
-        bare = "; ".join(filter(None, ("image", overlays.mask_remark(capture, place))))
-        st.html(parts.row([Tile(images.draw([row], x)[0], x or bare) for x in (None, *capture.maps)], 224))
+        captions = {None: "; ".join(filter(None, ("image", overlays.mask_remark(capture, place))))} | {
+            method: method + ": empty, with no positive part" * bool(capture.metrics[f"{method}.empty"][place])
+            for method in capture.maps
+        }
+        st.html(parts.row([Tile(images.draw([row], shown)[0], words) for shown, words in captions.items()], 224))
         if len(view.steps) > 1 and capture.maps:
             _filmstrip(view, place)
         if capture.layers:
             _patch(view, place)
             _every_head(view, place)
-    values = {name: images.values(name)[row] for name in capture.metrics}
+    values = {name: images.values(name)[row] for name in capture.metrics if not name.endswith(("correct", ".empty"))}
     st.html(parts.table([], [[title(name), f"{x:.3g}", explain(name)] for name, x in values.items() if np.isfinite(x)]))
