@@ -92,15 +92,17 @@ def curves(run: AnyRun) -> Figure:
         axes = figure.add_subplot(-(-len(panels) // 3), 3, number, xlabel="step")
         axes.set_title(panel.title, loc="left", fontsize=10, **AS_TEXT)
         for name, values in panel.lines.items():
-            axes.plot(history["step"], values, color=series.SPLIT_COLOURS.get(name), label=name)
+            known = np.isfinite(values)
+            style = "-" if known.all() else ".-"  # A map may be stored at some steps only.
+            axes.plot(history["step"][known], values[known], style, color=series.SPLIT_COLOURS.get(name), label=name)
         for name, is_of_all in panel.of_all.items():
             axes.plot(
                 history["step"][is_of_all], panel.lines[name][is_of_all], "o", color=series.SPLIT_COLOURS.get(name)
             )
         if panel.of_all:
-            axes.set_title("dots: all images; before: a sample", loc="right", fontsize=7.5)
-        for (name, step), style in zip(reversed(marks.items()), ("--", ":"), strict=False):
-            axes.axvline(step, color="0.4", linestyle=style, linewidth=1, label=name)
+            axes.set_xlabel("step (dots: all images; else a sample)")
+        for (name, step), dashes in zip(reversed(marks.items()), ("--", ":"), strict=False):
+            axes.axvline(step, color="0.4", linestyle=dashes, linewidth=1, label=f"{name}: {step}")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)

@@ -8,16 +8,16 @@ import numpy as np
 from PIL import Image
 
 from attnscope.data import decode, ids, pictures
+from attnscope.data.frames import Frame
 from attnscope.errors import InputError
 from attnscope.schema.preprocess import Preprocess
 
 
-def _uncropped(planes: list[Image.Image]) -> Preprocess:
+def _uncropped(planes: list[Image.Image]) -> np.ndarray:
     scale = min(pictures.SIDE / max(planes[0].size), 1)
     width, height = (max(round(side * scale), 1) for side in planes[0].size)
-    values = np.array(planes) if planes[0].mode == "F" else np.zeros(1)
-    levels = (float(values.min()), float(values.max())) if values.min() < values.max() else None
-    return Preprocess((height, width), squash=True, levels=levels, on_white=True)
+    whole = Preprocess((height, width), squash=True, levels="minmax", on_white=True)
+    return whole.pixels(planes[: 3 if len(planes) >= 3 else 1])
 
 
 @lru_cache(maxsize=1024)
@@ -31,9 +31,10 @@ def _read(path: Path, image_id: str, preprocess: Preprocess | None, written: flo
 
     try:
         planes = decode.read(path, preprocess is None or preprocess.upright, decode_smaller)
+        pixels = preprocess.pixels(planes) if preprocess else _uncropped(planes)
     except InputError:
         return None
-    return pictures.jpeg(pictures.small(pictures.to_uint8((preprocess or _uncropped(planes)).pixels(planes))))
+    return pictures.jpeg(pictures.small(pictures.to_uint8(pixels)))
 
 
 def read(file: str, image_id: str, folder: Path, preprocess: Preprocess | None = None) -> bytes | None:
@@ -42,7 +43,8 @@ def read(file: str, image_id: str, folder: Path, preprocess: Preprocess | None =
     None unless the file still has the content that `image_id` stands for. So a run from elsewhere shows no other file.
     """
     for path in dict.fromkeys((folder / file, Path(file))) if image_id else ():
-        is_file = os.path.isfile(path)  # noqa: PTH113 (which never raises)
-        if is_file and (found := _read(path, image_id, preprocess, path.stat().st_mtime)):
+        whole = Frame.named(path).file
+        is_file = os.path.isfile(whole)  # noqa: PTH113 (which never raises)
+        if is_file and (found := _read(path, image_id, preprocess, whole.stat().st_mtime)):
             return found
     return None

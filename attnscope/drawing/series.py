@@ -50,8 +50,19 @@ def every_panel(curves: dict[str, np.ndarray]) -> dict[str, Panel]:
     return {name: x for name, x in found.items() if x.lines}
 
 
+def _has_map(curves: dict[str, np.ndarray], split: str, method: str | None) -> np.ndarray:
+    """[step]: not every step need hold the same maps."""
+    return np.isfinite(curves.get(f"{split}/{method}.empty", np.full(len(curves["step"]), np.nan)))
+
+
+def method_over_steps(curves: dict[str, np.ndarray], capture: Capture) -> str | None:
+    """The map to follow through training: the default one, unless more steps hold another of the capture's."""
+    methods = dict.fromkeys([capture.primary_method, *capture.maps])
+    return max(methods, key=lambda method: _has_map(curves, capture.split, method).sum())
+
+
 def panels(curves: dict[str, np.ndarray], capture: Capture) -> list[Panel]:
-    method = capture.primary_method
+    method = method_over_steps(curves, capture)
     names = [
         "loss",
         capture.info.task.score_key,
@@ -75,9 +86,9 @@ def spaced(steps: list[int], count: int) -> list[int]:
 
 
 def with_map(run: Run, steps: list[int], split: str, method: str | None, count: int) -> list[Capture]:
-    """At most `count` of the `steps`, evenly spaced among those that hold the map. Not every step need."""
+    """At most `count` of the `steps`, evenly spaced among those that hold the map."""
     curves = run.curves()
-    has_map = set(curves["step"][np.isfinite(curves.get(f"{split}/{method}.empty", curves["step"] * np.nan))].tolist())
+    has_map = set(curves["step"][_has_map(curves, split, method)].tolist())
     captures = []
     for step in spaced([step for step in steps if step in has_map], count):
         with run.noting_damage():

@@ -66,6 +66,11 @@ class SplitImages:
     def _names(self) -> np.ndarray:
         return np.array([short_name(x) or self.table.image_name(row) for row, x in enumerate(self._paths.tolist())])
 
+    @cached_property
+    def rows_by_file(self) -> dict[str, int]:
+        """An image that is no file goes by its name."""
+        return {file or self.table.image_name(row): row for row, file in enumerate(self.table.texts("files"))}
+
     def key(self, row: int) -> str:
         """What a link calls an image: its id, with its position where it has an exact copy before it, or no id."""
         own, position = str(self.ids[row]), self.table.arrays["positions"][row]
@@ -162,7 +167,7 @@ class SplitImages:
         return f"{SPLIT_NAMES[self.capture.split]} images".removeprefix("all ")
 
     def _extent(self, count: int, is_sample: bool) -> str:
-        total = self.capture.info.splits.get(self.capture.split, 0)
+        total = self.capture.info.splits.get(self.capture.split, count)
         return f"a sample of {count:,} of the {total:,} {self.noun()}" if is_sample else f"all {count:,} {self.noun()}"
 
     def scored_extent(self) -> str:
@@ -213,6 +218,13 @@ class StepImages:
         """The split and row of each scored image that has this content."""
         splits = map(self.__getitem__, self.run.splits if image_id else ())
         return [(images, int(row)) for images in splits for row in np.flatnonzero(images.ids == image_id)]
+
+    def named(self, file: str) -> tuple[SplitImages, int] | None:
+        """The split and row of the scored image that has this path or, if it is no file, this name."""
+        for images in map(self.__getitem__, self.run.splits):
+            if (row := images.rows_by_file.get(file)) is not None:
+                return images, row
+        return None
 
     def evaluation(self, split: str) -> evaluation.Evaluation | None:
         """On the classes that the verdict rests on. None where no image has a label."""

@@ -102,10 +102,10 @@ def tile(image: Listed, folder: Path, step: StepImages | None, link: Link = no_l
     """The whole file where it is at hand, and else the run's own copy. Relative paths start from `folder`."""
     about, href = image.about, ""
     picture: Image.Image | bytes | None = originals.read(image.file, about.id, folder)
-    for images, row in step.with_id(about.id) if step else ():
-        if image.file in (images.file(row), images.table.image_name(row)):
-            picture = picture or images.draw([row])[0]
-            href = link(page="Images", split=images.capture.split, image=images.key(row))
+    if step and (place := step.named(image.file)):
+        images, row = place
+        picture = picture or images.draw([row])[0]
+        href = link(page="Images", split=images.capture.split, image=images.key(row))
     split = "" if about.split == "all" else SPLIT_NAMES.get(about.split, "")
     facts = (about.label, image.looks_like and f"looks like {image.looks_like}", split, about.group)
     return Tile(picture, ", ".join(filter(None, facts)), short_name(image.file), href)

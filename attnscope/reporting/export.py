@@ -91,7 +91,7 @@ def write_animation(run: Run, out: Path) -> Path:
     last, steps = run.load(), run.whole_steps()
     if len(steps) < 2 or not last.maps:
         raise RunError(f"An animation needs maps at two or more steps, which {run.path} does not have.")
-    rows, method, frames = series.examples(last, 6), last.primary_method, []
+    rows, method, frames = series.examples(last, 6), series.method_over_steps(run.curves(), last), []
     bare = overlays.draw(last, rows, None, TILE)
     for capture in series.with_map(run, steps, last.split, method, MOST_FRAMES):
         frame = Image.new("RGB", (len(rows) * (TILE + 4) + 4, 2 * (bare[0].height + 4) + 28), "white")

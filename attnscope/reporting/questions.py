@@ -29,6 +29,7 @@ PAGES = {
     "overfitting": "Errors",
     "underfitting": "Errors",
     "majority_class": "Errors",
+    "not_local": "Heads",
 }
 """The viewer's page that shows more of a finding. Those about the data have a list in `data_lists`."""
 IMAGES, HEADS, LINES, TILE = 6, 6, 3, 110
@@ -44,9 +45,8 @@ def card(found: Diagnosis, has_steps: bool = True) -> Markup:
     if found.verdict == "healthy" and (urgent := [x.title.lower() for x in found.findings if x.is_urgent]):
         answer = f"Perhaps. There is no clear gap, but first look at: {', '.join(dict.fromkeys(urgent))}."
     step = found.best_sentence() or (f"The verdict is of step {found.step}." if has_steps else "")
-    return parts.card(
-        found.verdict, answer, [found.summary], [step, found.forecast.sentence() if found.forecast else ""]
-    )
+    forecast = found.forecast.sentence() if found.forecast else ""
+    return parts.card(found.verdict, answer, [found.summary, *found.notes], [step, forecast])
 
 
 def by_key(found: Diagnosis) -> dict[str, Finding]:
@@ -62,7 +62,7 @@ def by_key(found: Diagnosis) -> dict[str, Finding]:
 def _image_row(finding: Finding, step: StepImages, link: Link, most: int | None) -> Markup:
     is_of_data = finding.name in data_lists.OF_FINDINGS
     located = [place for image_id in dict.fromkeys(finding.images) for place in step.with_id(image_id)]
-    method = None if is_of_data else step[step.run.splits[0]].capture.primary_method
+    method = None if is_of_data else step[step.run.splits[0]].capture.region_method
 
     def tile(images: SplitImages, row: int) -> Tile:
         (found,) = tiles(images, [row], method if method in images.capture.maps else None, link)

@@ -11,7 +11,7 @@ from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.drawing import overlays, series
 from attnscope.drawing.split_images import Rows, SplitImages, StepImages
-from attnscope.reporting import cues, data_lists, performance, questions, summaries
+from attnscope.reporting import cues, data_lists, figure_tables, head_grids, performance, questions, summaries
 from attnscope.reporting.markup import Tile, parts, templates, tiles
 from attnscope.schema.capture import Capture
 from attnscope.schema.predictions import Predictions
@@ -31,14 +31,14 @@ def tables(captures: dict[str, Capture], predictions: dict[str, Predictions]) ->
     lines = summaries.remarks(captures, with_folders=False, most=None)
     notes = [parts.note(line) for line in lines if not line.startswith("Skipped")]
     skipped = parts.listing("Files that were not used", lines[len(notes) :])
-    return Markup().join([*(parts.table(*table) for table in summaries.tables(captures, predictions)), *notes, skipped])
+    return Markup().join([figure_tables.of(captures, predictions), *notes, skipped])
 
 
 def gallery(images: SplitImages, rows: Rows) -> Markup:
     """The images, and under them each of their maps."""
     strips = [parts.row(tiles(images, rows, None), TILE)]
     strips += [parts.row(list(map(Tile, images.draw(rows, x))), TILE, x) for x in images.capture.maps]
-    return Markup('<div class="as-strip">{}</div>').format(Markup().join([*strips, parts.scale()]))
+    return parts.together(Markup().join([*strips, parts.scale()]))
 
 
 def _where_it_looks(images: SplitImages) -> Markup:
@@ -53,23 +53,36 @@ def _worst_mistakes(images: SplitImages) -> Markup:
     if method and (images.capture_rows[rows] >= 0).any():
         drawn = zip(images.draw(rows, method), images.capture_rows[rows], strict=True)
         strips.append(parts.row([Tile(x, "no map" if place < 0 else "") for x, place in drawn], TILE, method))
-    return Markup().join(strips)
+    return parts.together(Markup().join(strips))
 
 
 def _filmstrips(run: Run, last: Capture) -> Markup:
-    """Of the map that most steps hold."""
-    steps = run.whole_steps() or [last.step]
-    held = {method: series.with_map(run, steps, last.split, method, 8) for method in last.maps}
-    method = max(held, key=lambda name: len(held[name]))
+    method = series.method_over_steps(run.curves(), last)
+    captures = series.with_map(run, run.whole_steps() or [last.step], last.split, method, 8)
     strips = [
         parts.row(
-            [Tile(overlays.draw(capture, [row], method)[0], f"step {capture.step}") for capture in held[method]],
+            [Tile(overlays.draw(capture, [row], method)[0], f"step {capture.step}") for capture in captures],
             TILE,
             f"{method} on {last.image_name(row)}. At the end, {series.caption(last, row)}",
         )
         for row in series.examples(last, 4)
     ]
     return Markup().join(strips)
+
+
+def _heads(run: Run, evidence: Evidence) -> Markup:
+    last, memorisation = evidence.main, head_grids.of_memorisation(evidence.memorisation)
+    if not last.layers:
+        return memorisation
+    return Markup().join(
+        [
+            parts.aside(f"Means over {SplitImages(last).mapped_extent()}."),
+            head_grids.side_by_side(last, tuple(series.CORNERS)),
+            figure(plots.triangle(run), "Each head's path"),
+            memorisation,
+            head_grids.of_locality(run, last),
+        ]
+    )
 
 
 def _data(evidence: Evidence, step: StepImages) -> Markup:
@@ -84,7 +97,7 @@ def _data(evidence: Evidence, step: StepImages) -> Markup:
         if x.sets
     ]
     nothing = parts.text("No duplicates, conflicting labels or leaks were found.") if evidence.audit else Markup()
-    return Markup().join(Markup('<div class="as-strip">{}</div>').format(block) for block in blocks) or nothing
+    return Markup().join(map(parts.together, blocks)) or nothing
 
 
 def _performance(best: evaluation.Evaluation, has_steps: bool) -> Markup:
@@ -112,7 +125,7 @@ def write_report(run: Run, out: Path | None = None) -> Path:
         ("Training", is_training, lambda: figure(plots.curves(run), "Curves over training")),
         (f"Where the model looks{at}", True, lambda: _where_it_looks(step[last.split])),
         ("Maps over the steps", is_training and last.maps, lambda: _filmstrips(run, last)),
-        ("Heads", last.layers, lambda: figure(plots.heads(last), "Heads") + figure(plots.triangle(run), "Paths")),
+        (f"Heads{at}" if last.layers else "Stages", True, lambda: _heads(run, evidence)),
         (f"Figures{at}", True, lambda: tables(evidence.captures, evidence.predictions)),
         ("How it was made", True, lambda: parts.table([], summaries.settings(last.info))),
     ]
