@@ -4,6 +4,7 @@ import shlex
 import sys
 import threading
 import warnings
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.errors import AttnscopeError, DamageWarning
 from attnscope.reporting import summaries
 from attnscope.reporting.markup import Cell, parts
+from attnscope.store.improvements import ImprovementFolder
 from attnscope.viewer import charts, runs
 from attnscope.viewer.controls import Controls, bind, current, go
 from attnscope.viewer.selection import Selection
@@ -119,7 +121,8 @@ def _of_runs(root: Path, hidden: DeltaGenerator) -> None:
         paths = runs.follow(root)
         charts.load_early()
     if paths and not current().run:
-        st.query_params["run"] = next(iter(paths))
+        page = current().page or ("Compare" if ImprovementFolder(root).record.exists() else "")
+        st.query_params.from_dict(replace(current(), run=next(iter(paths)), page=page).query())
     selection = current()
     if selection.run and selection.run not in paths:
         others = [Cell(name, Selection(run=name).link()) for name in list(paths)[:10]]

@@ -1,4 +1,4 @@
-"""Several runs on the same images."""
+"""Several runs on the same images, and the trials of `improve` as they train."""
 
 import numpy as np
 import streamlit as st
@@ -13,7 +13,7 @@ from attnscope.metrics.table import title
 from attnscope.reporting.markup import Cell, Tile, parts, tiles
 from attnscope.schema.run_info import RunInfo
 from attnscope.store.reader import Run
-from attnscope.viewer import charts, runs
+from attnscope.viewer import charts, runs, trials
 from attnscope.viewer.controls import LONGEST_NAME, bind, go
 from attnscope.viewer.view import View
 
@@ -45,9 +45,11 @@ def _alike(view: View) -> list[str]:
     return found
 
 
-def _others(view: View) -> list[str]:
+def _others(view: View, tried: trials.Trials | None) -> list[str]:
     options = sorted(name for name in view.paths if name != view.selection.run)
-    wanted = _alike(view) if view.selection.others is None else view.selection.others
+    if (wanted := view.selection.others) is None:
+        alike = [name for name in tried.names.values() if name in options] if tried else _alike(view)
+        wanted = tuple(alike[:BY_DEFAULT])
     for name in wanted:
         if name not in view.paths:
             view.controls.notices.html(parts.note(f"There is no run '{name}' to compare with.", "damage"))
@@ -114,10 +116,11 @@ def _scores(view: View, every: dict[str, Run]) -> None:
     if not lines:
         return
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(lines)}
-    marks = {"chosen step": charts.Mark(view.step, charts.GREY, "solid")}
+    is_of_this_run = view.run in every.values()
+    marks = {"chosen step": charts.Mark(view.step, charts.GREY, "solid")} if is_of_this_run else {}
     explanation = f"On each run's own {view.images.noun()}, or a sample of them, by step."
     st.html(parts.heading(title(key), explanation) + charts.legend(colours, marks))
-    charts.curve("scores", lines, colours, marks.values(), view.steps, height=240)
+    charts.curve("scores", lines, colours, marks.values(), view.steps if is_of_this_run else [], height=240)
 
 
 @st.cache_resource(max_entries=16, show_spinner=False)
@@ -133,10 +136,13 @@ def _table(view: View, every: dict[str, Run]) -> None:
 
 
 def show(view: View) -> None:
+    if tried := trials.of_run(view):
+        trials.show(view, tried)
+        _scores(view, {trial: runs.opened(view.paths[name]) for trial, name in sorted(tried.names.items())})
     if len(view.paths) < 2:
         st.info("There is only one run here. Make another beside it to compare them.")
         return
-    others = {name: runs.opened(view.paths[name]) for name in _others(view)}
+    others = {name: runs.opened(view.paths[name]) for name in _others(view, tried)}
     for name in [name for name, run in others.items() if not run.steps]:
         st.html(parts.note(f"{name} has no finished step yet."))
         del others[name]
@@ -145,5 +151,6 @@ def show(view: View) -> None:
         return
     every = {view.selection.run: view.run} | others
     _maps(view, others)
-    _scores(view, every)
+    if not tried:
+        _scores(view, every)
     _table(view, every)

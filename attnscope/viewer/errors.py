@@ -50,7 +50,7 @@ def _worst(view: View, label: str) -> None:
     has_classes = "correct" in images.table.metrics
     title = ("The worst mistakes" if has_classes else "The largest errors") + (f" on '{label}'" if label else "")
     rows = images.worst(WORST, label)
-    method = view.controls.value("map", list(view.capture.maps) or [None], view.capture.primary_method)
+    method = view.method
     everything = link(page="Images", label=label, outcome="wrong" if has_classes else "", sort="loss")
     body = parts.row(tiles(images, rows, method, link), TILE, method or "") + parts.links([Cell("See all", everything)])
     st.html(parts.title(title) + (body if len(rows) else parts.text("There are none.")))

@@ -85,7 +85,7 @@ def show(view: View) -> None:
         view.controls.lacks("image")
     with st.container(horizontal=True):
         filters, head = _filters(view), _head(view)
-        shown: Shown = head or view.method()
+        shown: Shown = head or view.choose_method()
         if head and view.capture.layers[head.layer].maps is None:
             shown = None
         rows, metric, values = _sorted(view, head)

@@ -1,4 +1,4 @@
-"""Every head's metrics, and its path through the triangle."""
+"""Every head's metrics, memorisation and locality, and its path through the triangle."""
 
 import numpy as np
 import streamlit as st
@@ -13,7 +13,6 @@ from attnscope.schema.capture import HEAD_METRICS
 from attnscope.viewer import charts, runs
 from attnscope.viewer.view import View
 
-UNBOUNDED = ("entropy", "max_logit")
 SHARE_COLOURS = {"scatter": "#17a2b8", "collapse": "#d63c3c", "selectivity": "#2e9e5b"}
 
 
@@ -47,22 +46,28 @@ def _one_head(view: View, head: Head, metric: str) -> None:
     st.html(parts.title(str(head)) + parts.aside(", ".join(figures).capitalize()) + drawn + everything)
 
 
+def _memorisation(view: View, chosen: Head | None) -> None:
+    section = head_grids.of_memorisation(view.run.memorisation(view.step), view.selection.link, chosen)
+    if not section:
+        last = view.step != view.steps[-1] and view.run.memorisation()
+        section = parts.title("Memorisation") + parts.text("It is measured at the last step of a run that overfits.")
+        section += parts.links([Cell("Go to the last step", view.selection.link(step=None))] if last else [])
+    st.html(section)
+
+
 def show(view: View) -> None:
     capture, controls = view.capture, view.controls
     if not (layers := capture.info.layers):
         st.info("This model has no attention heads. Its maps are under Images.")
+        _memorisation(view, None)
         return
     with st.container(horizontal=True):
         metric = controls.box("Metric", "metric", HEAD_METRICS, "scatter", title)
         layer = controls.box("Follow a head of", "layer", ["", *layers], words=lambda name: name or "no layer")
         chosen = Head(layer, controls.box("Head", "head", range(layers[layer].heads))) if layer else None
     st.html(parts.aside(f"Means over {view.images.mapped_extent()}{view.at_step}, of all classes."))
-    means = capture.head_means(metric)
-    highest = float(np.fmax.reduce(np.concatenate(list(means.values())))) if metric in UNBOUNDED else 1.0
     link = view.selection.unfiltered().link
-    grid = head_grids.grid(
-        means, highest, lambda head: link(page="Images", layer=head.layer, head=head.number, sort=metric), chosen
-    )
+    grid = head_grids.of_metric(capture, metric, link, chosen)
     with st.container(horizontal=True, gap="medium"):
         explanation = f"{explain(metric)} Click a head for its images."
         st.html(parts.heading(f"{title(metric)} by layer and head", explanation) + grid, width="content")
@@ -74,6 +79,9 @@ def show(view: View) -> None:
     if chosen:
         _one_head(view, chosen, metric)
         _course(view, points, chosen)
+    _memorisation(view, chosen)
+    if locality := head_grids.of_locality(view.run, capture, link, chosen):
+        st.html(locality)
     by_metric = {name: capture.head_means(name) for name in HEAD_METRICS}
     rows = [[name, *(_figure(float(finite_mean(x[name]))) for x in by_metric.values())] for name in layers]
     st.html(parts.title("By layer") + parts.table(["Layer", *map(title, by_metric)], rows))

@@ -29,7 +29,7 @@ def _how_to_get_a_map(view: View, row: int) -> None:
 
 def _filmstrip(view: View, row: int) -> None:
     st.html(parts.title("Over training"))
-    method = view.method()
+    method = view.choose_method(series.method_over_steps(view.run.curves(), view.capture))
     frames = [
         Tile(
             overlays.draw(capture, [row], method, MEDIUM)[0],

@@ -6,7 +6,7 @@ from markupsafe import Markup
 from attnscope.diagnosis import assess_run
 from attnscope.drawing import series
 from attnscope.errors import RunError
-from attnscope.reporting import cues, questions, summaries
+from attnscope.reporting import cues, figure_tables, questions, summaries
 from attnscope.reporting.markup import Cell, parts, tiles
 from attnscope.schema.findings import Diagnosis
 from attnscope.viewer import charts, runs
@@ -30,6 +30,7 @@ def _answers(_view: View, _found: Diagnosis, address: str, stamp: str) -> Markup
         [
             parts.title(questions.TRUST),
             questions.card(_found, len(_view.steps) > 1),
+            parts.links([Cell("See which layers memorise", link(page="Heads"))] if _found.memorisation else []),
             parts.title(questions.why(_found)),
             questions.findings(_found, step, link, OPEN_FINDINGS),
             untested,
@@ -44,9 +45,8 @@ def _figures(_view: View, split: str, stamp: str) -> Markup:
     """The tables by class are of the `split`."""
     evidence = _view.evidence
     captures = {split: evidence.captures[split]} | evidence.captures
-    means, *by_class = (parts.table(*table) for table in summaries.tables(captures, evidence.predictions))
-    scope = [parts.aside(f"On {_view.images.mapped_extent()}{_view.at_step}:")] if by_class else []
-    return Markup().join([means, *scope, *by_class, *map(parts.note, summaries.remarks(captures)[:MOST_REMARKS])])
+    notes = map(parts.note, summaries.remarks(captures)[:MOST_REMARKS])
+    return Markup().join([figure_tables.of(captures, evidence.predictions), *notes])
 
 
 def _one_finding(view: View, found: Diagnosis) -> None:
@@ -81,7 +81,7 @@ def _curves(view: View, milestones: dict[str, int]) -> None:
 
 def _examples(view: View) -> None:
     images = view.images
-    method = view.controls.value("map", list(view.capture.maps) or [None], view.capture.primary_method)
+    method = view.method
     label = f"{method or 'No map'}, on examples from {images.mapped_extent()}{view.at_step}"
     drawn = tiles(images, images.examples(8), method, view.selection.unfiltered().link)
     st.html(parts.title("Where it looks") + parts.row(drawn, 126, label))

@@ -11,6 +11,7 @@ from attnscope.drawing.split_images import StepImages
 from attnscope.schema.capture import Capture
 from attnscope.store import locks
 from attnscope.store.folder import Folder, find_runs
+from attnscope.store.improvements import ImprovementFolder
 from attnscope.store.reader import Run
 
 POLL_SECONDS = 2
@@ -20,11 +21,13 @@ RECHECK_SECONDS = 10
 
 def listed(root: Path) -> dict[str, Path]:
     """By name. The one to open comes first. A single run is listed with those beside it, for comparing."""
-    if Folder.at(root).is_run():
-        root, found = root.parent, [root, *find_runs(root.parent, deep=False)]
-    else:
-        found = find_runs(root)
-    return {str(path.relative_to(root)).encode(errors="replace").decode(): path for path in found}
+    is_run = Folder.at(root).is_run()
+    home = root.parent if is_run else root
+    found = [*([root] if is_run else []), *find_runs(home, deep=not is_run)]
+    for pattern in ("*",) if is_run else ("*", "*/*"):
+        for record in sorted(home.glob(str(ImprovementFolder(Path(pattern)).record))):
+            found += find_runs(ImprovementFolder(record.parent).trials, deep=False)
+    return {str(path.relative_to(home)).encode(errors="replace").decode(): path for path in found}
 
 
 def _written(*paths: Path) -> list[int]:
@@ -36,10 +39,10 @@ def _written(*paths: Path) -> list[int]:
 
 
 def stamp(path: Path) -> str:
-    """Changes whenever the run at `path` has something new to show."""
+    """Changes whenever the run at `path`, or the folder of `improve`, has something new to show."""
     folder = Folder.at(path)
     files = (folder.run_file, folder.log, folder.steps_home, folder.audit, folder.subject, folder.held_out)
-    return repr((str(path), _written(*files), locks.has_writer(path)))
+    return repr((str(path), _written(*files, ImprovementFolder(path).record), locks.has_writer(path)))
 
 
 def step_stamp(run: Run, step: int) -> str:
@@ -74,9 +77,13 @@ def _opened(path: str, made: list[int]) -> Run:
     return _Remembering(Path(path))
 
 
-def opened(path: Path) -> Run:
-    """The page is drawn again when this run changes."""
+def watch(path: Path) -> None:
+    """Have the page drawn again when what lies at `path` changes."""
     st.session_state["watched"][path] = stamp(path)
+
+
+def opened(path: Path) -> Run:
+    watch(path)
     return _opened(str(path), _written(Folder.at(path).run_file))
 
 

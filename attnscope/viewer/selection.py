@@ -86,5 +86,8 @@ class Selection:
         return "?" + urlencode(self.changed(**changes).query(), doseq=True, errors="replace")
 
     def unfiltered(self) -> "Selection":
-        """Only the run, step, split and map: where a link starts that must show just what it counts."""
-        return Selection(run=self.run, step=self.step, split=self.split, map=self.map)
+        """Without what narrows or orders a page: where a link starts that must show just what it counts."""
+        return Selection(
+            run=self.run, step=self.step, split=self.split, map=self.map, metric=self.metric, curve=self.curve,
+            others=self.others,
+        )  # fmt: skip

@@ -28,7 +28,7 @@ def _table(view: View, method: str, kept: np.ndarray) -> None:
 def show(view: View) -> None:
     capture, images = view.capture, view.images
     with st.container(horizontal=True):
-        method, label = view.method(), view.controls.of_class(images.classes)
+        method, label = view.choose_method(), view.controls.of_class(images.classes)
         kept = images.matching(label, search=view.controls.search())[images.mapped]
     if method is None or f"{method}.neighbour_stability" not in capture.metrics:
         st.info("This step has no map to compare.")

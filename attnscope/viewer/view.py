@@ -48,8 +48,13 @@ class View:
         """For the end of a sentence, in a run that has several steps."""
         return f" at step {self.step}" if len(self.steps) > 1 else ""
 
+    @property
     def method(self) -> str | None:
+        """The chosen map, on a page that has no box for it."""
+        return self.controls.value("map", list(self.capture.maps) or [None], self.capture.primary_method)
+
+    def choose_method(self, default: str | None = None) -> str | None:
         """The chosen map, with a box to choose another."""
         if not (methods := list(self.capture.maps)):
             return None
-        return self.controls.box("Map", "map", methods, self.capture.primary_method)
+        return self.controls.box("Map", "map", methods, default or self.capture.primary_method)
