@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 import attnscope
-from attnscope.data import similarity
+from attnscope.data import similarity, synthetic
 from attnscope.workflows import closing
 from benchmarks import timing
 from benchmarks.timing import DEVICE, SCALE, command, race, seconds
@@ -58,9 +58,7 @@ def scale(work):
     yield "neighbour search, 20,000 images", "", f"{seconds(lambda: similarity.neighbours(signatures)):.1f} s"
 
 
-def _long_and_large(work):
-    if not (work / "runs/20000-images").exists():
-        _many(work, 20_000)
+def _long(work):
     if not (work / "runs/500-steps").exists():
         model, images = (
             timing.model("vit_mini", num_classes=4),
@@ -69,7 +67,23 @@ def _long_and_large(work):
         with attnscope.Recorder(model, work / "runs/500-steps", images, images, quiet=True) as recorder:
             for step in range(500):
                 recorder.record(step)
-    return ["20000-images", "500-steps"]
+    return "500-steps"
+
+
+def _large(work):
+    if not (work / "runs/20000-images").exists():
+        _many(work, 20_000)
+    return "20000-images"
+
+
+def _labelled(work):
+    """With classes that the model knows and some copies, so that every page has something to show."""
+    if not (out := work / "runs/20000-labelled-images").exists():
+        synthetic.write(images := work / "labelled/images", work / "labelled/masks", 4950, 96, 0)
+        for file in sorted(images.glob("dent/*"))[:200]:
+            shutil.copy(file, images / "good" / f"copy-{file.name}")
+        command("capture", SAMPLE, images, "--out", out)
+    return out.name
 
 
 def start_up(work):
@@ -77,7 +91,7 @@ def start_up(work):
         return statistics.median(command(*arguments)[0] for _ in range(5))
 
     yield "`attnscope --help`", "0.3 s", f"{median('--help'):.2f} s"
-    for name in _long_and_large(work):
+    for name in (_large(work), _long(work)):
         label = name.replace("-", " ")
         yield f"`attnscope diagnose`, {label}", "2 s", f"{median('diagnose', work / 'runs' / name):.2f} s"
         others = (f"{command(kind, work / 'runs' / name)[0]:.1f} s" for kind in ("report", "export"))
@@ -87,25 +101,31 @@ def start_up(work):
 def viewer(work):
     from benchmarks import browser  # No other part needs Playwright.
 
-    for name, how in product(_long_and_large(work), (browser.COMMAND, browser.SCRIPT)):
-        lines = 11 if name == "500-steps" else 0
-        pages = {
-            "Images": ("1 to 18 of", "figure img", 18),
-            "Next": ("19 to ", "figure img", 14),
-            "Open": ("Every layer and head", "figure img", 16),
-            "Heads": ("Each head's path", ".mark-rect.role-mark, .mark-symbol.role-mark:has(path + path)", 2),
-            "Stability": ("Neighbour stability", "figure img", 24),
-            "Compare": ("Verdict at the end", "table", 1),
-            "Overview": ("Normalisation", ".mark-line.role-mark", lines),
+    names = (_labelled(work), _long(work))
+    for (name, other), how in product((names, names[::-1]), (browser.COMMAND, browser.SCRIPT)):
+        overview = ("Normalisation", ".mark-line.role-mark", 11 if name == "500-steps" else 0)
+        relied_on = "Shortcuts were not sought" if name == "500-steps" else "The figures"
+        clicks = {  # what is clicked, and the text and how many of which elements show that it has worked
+            "Errors": ("text='Errors'", "The worst mistakes", ".mark-symbol.role-mark path", 1),
+            "a count": (".as-table td a", "Find by name", "figure img", 8),
+            "an image": ("figure a", "Every layer and head", "figure img", 16),
+            "What it relies on": ("text='What it relies on'", relied_on, "p", 1),
+            "Data": ("text='Data'", "Download as CSV", ".as-boxes figure img", 16),
+            "Heads": ("text='Heads'", "By layer", ".mark-symbol.role-mark:has(path + path)", 1),
+            "a head": (".as-grid td a", "The map is that of", "figure img", 18),
+            "Next": ("text='Next'", "19 to ", "figure img", 14),
+            "Stability": ("text='Stability'", "Neighbour stability", "figure img", 24),
+            "Compare": ("text='Compare'", "Verdict at the end", "table", 1),
+            "Overview": ("text='Overview'", *overview),
         }
         with browser.served(work / "runs", how) as port, browser.chromium() as chromium:
             page = chromium.new_page(viewport={"width": 1440, "height": 900})
-            opening = partial(page.goto, f"http://127.0.0.1:{port}/?run={name}")
-            first = browser.seconds_until(page, opening, *pages["Overview"])
-            clicks = {text: partial(page.get_by_text(text, exact=True).first.dispatch_event, "click") for text in pages}
-            rounds = [[browser.seconds_until(page, clicks[k], *pages[k]) for k in pages] for _ in range(5)]
+            opening = partial(page.goto, f"http://127.0.0.1:{port}/?run={name}&with={other}")
+            first = browser.seconds_until(page, opening, *overview)
+            acts = [(partial(page.locator(x).first.dispatch_event, "click"), *shown) for x, *shown in clicks.values()]
+            rounds = [[browser.seconds_until(page, *act) for act in acts] for _ in range(5)]
         times = np.median(rounds, 0)
-        slowest = f"{times.max():.2f} s ({list(pages)[times.argmax()]}); first visit {max(rounds[0]):.2f} s"
+        slowest = f"{times.max():.2f} s ({list(clicks)[times.argmax()]}); first visit {max(rounds[0]):.2f} s"
         label = f"viewer, {name.replace('-', ' ')}, by {how[1]}: first page from a new server; a click"
         yield label, "3 s; 0.5 s", f"{first:.1f} s; median {np.median(times):.2f} s, slowest {slowest}"
 
