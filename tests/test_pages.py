@@ -21,8 +21,10 @@ import attnscope
 from attnscope.drawing import series
 from attnscope.drawing.names import shortened
 from attnscope.drawing.split_images import StepImages
-from attnscope.reporting import data_lists
+from attnscope.intervals import Estimate
+from attnscope.reporting import data_lists, head_grids
 from attnscope.schema.audit import Audit, AuditedImage
+from attnscope.schema.memorisation import Freezing, Memorisation
 from attnscope.viewer.app import PAGES
 from attnscope.viewer.selection import Selection
 from tests.support import ROOT, SAMPLES, resnet, vit
@@ -126,9 +128,11 @@ def test_a_sample_is_called_one(show, flawed):
 def test_heads_and_tables_obey_the_split_and_the_class(show, runs):
     run = attnscope.open_run(runs / "vit")
     capture = run.load(2, "train")
-    means = np.array([np.mean(layer.entropy, 0) for layer in capture.layers.values()])
-    grid = texts(show(run.path, page="Heads", split="train", step=2, metric="entropy"), ".as-grid td")
-    np.testing.assert_allclose(np.array(grid, float), means.ravel(), atol=0.006)
+    grids = show(run.path, page="Heads", split="train", step=2, metric="entropy").select(".as-grid")
+    expected = ((capture, "entropy"), (capture, "locality"), (run.load(0, "train"), "locality"))
+    for grid, (stored, metric) in zip(grids[:3], expected, strict=True):
+        means = [np.mean(getattr(layer, metric), 0) for layer in stored.layers.values()]
+        np.testing.assert_allclose(np.array(texts(grid, "td"), float), np.ravel(means), atol=0.006)
     last = [point["scatter"] for point in series.head_paths(run, capture) if point["step"] == 2]
     np.testing.assert_allclose(last, np.ravel([np.mean(x.scatter, 0) for x in capture.layers.values()]), atol=1e-5)
     is_dent = np.array(capture.target_names) == "dent"
@@ -139,6 +143,14 @@ def test_heads_and_tables_obey_the_split_and_the_class(show, runs):
     assert any(
         x.startswith("dent") and f"{stability:.2f} (" in x for x in texts(show(run.path, split="train", step=2), "tr")
     )
+
+
+def test_memorisation_is_shown_in_points_and_leads_to_its_heads():
+    small, large = (Freezing(x + 0.1, 0.1, Estimate(x, x - 0.02, x + 0.02, 99)) for x in (0.01, 0.23))
+    found = Memorisation(large, {"first": small, "last": large}, {"last": [small, large]}, ["last"], 99, 99)
+    page = BeautifulSoup(head_grids.of_memorisation(found, Selection().link), "html.parser")
+    assert texts(page, ".as-table td")[4:] == ["last", "33", "10", "23 (21 to 25)"]
+    assert texts(page, ".as-grid td") == ["1", "23"] and page.select("a")[1]["href"].endswith("layer=last&head=1")
 
 
 def test_images_are_sorted_either_way_and_found_by_name(show, flawed):

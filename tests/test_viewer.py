@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlparse
 
@@ -19,6 +20,9 @@ from playwright.sync_api import expect
 
 import attnscope
 from attnscope.drawing.overlays import OUTLINE
+from attnscope.intervals import Estimate
+from attnscope.schema.improvement import Improvement, Trial
+from attnscope.store.improvements import ImprovementFolder
 from benchmarks import browser
 from tests.support import ROOT, unavailable
 from tests.test_sharing import MARKUP, awkward_run
@@ -212,6 +216,22 @@ def test_a_click_on_a_patch_shows_what_it_attends_to(page, port):
     press(page, "Back to the gallery")
     sees(page, "1 to 18 of 48")
     expect(box(page, "Layer")).to_have_value("all")
+
+
+def test_the_trials_of_improve_are_followed_as_they_train(page, port, root):
+    folder, config = ImprovementFolder(root / "vit-improved"), attnscope.open_run(root / "resnet").info.train_config
+    trials = [Trial(name, config, f"attnscope train {name}", epoch=2, score=0.5, loss=1) for name in ("cnn", "late")]
+    record = Improvement("elsewhere/vit", "", "accuracy", 20, 20, 0.25, Estimate(0.25, 0.1, 0.4, 20), trials)
+    shutil.copytree(root / "resnet", folder.trials / "cnn", ignore=shutil.ignore_patterns("00000003", "*.jsonl"))
+    folder.write(record)
+    page.goto(f"http://127.0.0.1:{port}/?run=vit&page=Compare")
+    for text in ("The trials have not ended", "2 of 3", "vit-improved/trials/cnn: gradcam, step 2"):
+        sees(page, text)
+    shutil.copytree(root / "resnet", folder.trials / "cnn", dirs_exist_ok=True)
+    sees(page, "vit-improved/trials/cnn: gradcam, step 3")
+    folder.write(replace(record, winner="cnn", summary="The CNN won."))
+    for text in ("The CNN won.", "attnscope train cnn"):
+        sees(page, text)
 
 
 def test_names_stay_text(page, port, root):

@@ -1,5 +1,6 @@
 """A diagnosis as the answers to three questions: can I trust this model, why not, and what do I do next."""
 
+import shlex
 from collections import Counter
 
 from markupsafe import Markup, escape
@@ -32,6 +33,7 @@ PAGES = {
     "not_local": "Heads",
 }
 """The viewer's page that shows more of a finding. Those about the data have a list in `data_lists`."""
+IMPROVABLE = ("overfitting", "underfitting", "diverged")
 IMAGES, HEADS, LINES, TILE = 6, 6, 3, 110
 
 
@@ -121,9 +123,12 @@ def findings(found: Diagnosis, step: StepImages | None = None, link: Link = no_l
     return Markup().join(blocks) or parts.text("No check found anything.")
 
 
-def next_steps(found: Diagnosis) -> Markup:
+def next_steps(found: Diagnosis, run: str = "RUN") -> Markup:
+    """`run` is what a command calls the run."""
     named: dict[str, dict[str, None]] = {}
     for finding in found.findings:
         named.setdefault(finding.next_step, {})[finding.title] = None
     steps = parts.steps(named) if named else parts.text("Nothing needs to change. Quote the held-out figures.")
+    if found.verdict in IMPROVABLE:
+        steps += parts.text(f"To try the remedies on these images: attnscope improve {shlex.quote(run)}")
     return steps + Markup().join(map(parts.aside, found.advice))

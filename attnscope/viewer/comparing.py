@@ -117,7 +117,7 @@ def _scores(view: View, every: dict[str, Run]) -> None:
         return
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(lines)}
     is_of_this_run = view.run in every.values()
-    marks = {"chosen step": charts.Mark(view.step, charts.GREY, "solid")} if is_of_this_run else {}
+    marks = {"chosen step": charts.Mark(view.step)} if is_of_this_run else {}
     explanation = f"On each run's own {view.images.noun()}, or a sample of them, by step."
     st.html(parts.heading(title(key), explanation) + charts.legend(colours, marks))
     charts.curve("scores", lines, colours, marks.values(), view.steps if is_of_this_run else [], height=240)

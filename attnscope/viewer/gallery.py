@@ -8,7 +8,7 @@ from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.metrics.table import explain, title
 from attnscope.reporting.markup import Cell, parts, tiles
 from attnscope.schema.capture import HEAD_METRICS
-from attnscope.viewer import one_image
+from attnscope.viewer import one_image, runs
 from attnscope.viewer.view import View
 
 SHEET, TILE = 18, 162
@@ -31,9 +31,16 @@ def _filters(view: View) -> dict[str, str]:
     return filters | {"search": controls.search()}
 
 
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _of_layer(_view: View, layer: str, metric: str, split: str, stamp: str) -> np.ndarray:
+    """[image, head]. Kept, as it lies in every shard."""
+    return np.asarray(getattr(_view.capture.layers[layer], metric))
+
+
 def _values(view: View, metric: str, head: Head | None) -> np.ndarray:
     if head and metric in HEAD_METRICS:
-        return view.images.spread(getattr(view.capture.layers[head.layer], metric)[:, head.number])
+        heads = _of_layer(view, head.layer, metric, view.split, runs.step_stamp(view.run, view.step))
+        return view.images.spread(heads[:, head.number])
     return view.images.values(metric)
 
 

@@ -10,6 +10,7 @@ from attnscope.reporting import cues, figure_tables, questions, summaries
 from attnscope.reporting.markup import Cell, parts, tiles
 from attnscope.schema.findings import Diagnosis
 from attnscope.viewer import charts, runs
+from attnscope.viewer.chart_specs import PINK
 from attnscope.viewer.view import View
 
 MOST_REMARKS, OPEN_FINDINGS = 20, 2
@@ -35,7 +36,7 @@ def _answers(_view: View, _found: Diagnosis, address: str, stamp: str) -> Markup
             questions.findings(_found, step, link, OPEN_FINDINGS),
             untested,
             parts.title(questions.NEXT),
-            questions.next_steps(_found),
+            questions.next_steps(_found, str(_view.run.path)),
         ]
     )
 
@@ -64,11 +65,11 @@ def _curves(view: View, milestones: dict[str, int]) -> None:
     curves = view.run.curves()
     panels, others = series.panels(curves, view.capture), series.every_panel(curves)
     marks = {name: charts.Mark(step, *MILESTONE_STYLES[name]) for name, step in milestones.items()}
-    marks = {"chosen step": charts.Mark(view.step, charts.GREY, "solid")} | marks
+    marks = {"chosen step": charts.Mark(view.step)} | marks
     heading, grid = st.empty(), st.container(key="curves")
     if extra := view.controls.box("One more curve", "curve", ["", *others], words=lambda name: name or "none"):
         panels.append(others[extra])
-    colours = {name: series.SPLIT_COLOURS.get(name, charts.PINK) for panel in panels for name in panel.lines}
+    colours = {name: series.SPLIT_COLOURS.get(name, PINK) for panel in panels for name in panel.lines}
     heading.html(
         parts.title("Over the steps") + charts.legend(colours, marks) + parts.aside("Click a step to go to it.")
     )

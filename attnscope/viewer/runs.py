@@ -1,8 +1,11 @@
 """Finding and opening runs, keeping what was read of them, and noticing when they grow."""
 
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import streamlit as st
 
 from attnscope.diagnosis import whole_evidence
@@ -34,7 +37,8 @@ def _written(*paths: Path) -> list[int]:
     times = []
     for path in paths:
         with suppress(OSError):  # Reading it will name the cause.
-            times.append(path.stat().st_mtime_ns)
+            status = path.stat()
+            times += [status.st_mtime_ns, status.st_size]
     return times
 
 
@@ -49,8 +53,30 @@ def step_stamp(run: Run, step: int) -> str:
     return repr((stamp(run.path), step, _written(run.folder.summary(step)), sorted(run.damaged)))
 
 
+class _RememberingFolder(Folder):
+    """A page asks for the steps dozens of times, and to list 500 takes milliseconds."""
+
+    def steps(self) -> list[int]:
+        return list(_steps(self, *_written(self.log, self.steps_home), time.monotonic() // POLL_SECONDS))
+
+
+@lru_cache(maxsize=64)
+def _steps(folder: Folder, *stamp: float) -> list[int]:
+    return Folder.steps(folder)
+
+
 class _Remembering(Run):
     """Reads a step once, and again only if its file changes. It does not check every file at every click."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.folder = _RememberingFolder.at(path)
+        self._curves: tuple[object, dict[str, np.ndarray]] = (None, {})
+
+    def curves(self) -> dict[str, np.ndarray]:
+        if (history := self.read_history()) is not self._curves[0]:
+            self._curves = (history, super().curves())
+        return self._curves[1]
 
     def _load(self, step: int, split: str) -> Capture:
         return _loaded(self, str(self.path), step, split, _written(self.folder.summary(step)))
