@@ -10,6 +10,7 @@ from urllib.parse import parse_qs
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 from bs4 import BeautifulSoup
 from hypothesis import given
@@ -18,7 +19,7 @@ from streamlit.testing.v1 import AppTest
 from torch.utils.data import TensorDataset
 
 import attnscope
-from attnscope.drawing import series
+from attnscope.drawing import overlays, series
 from attnscope.drawing.names import shortened
 from attnscope.drawing.split_images import StepImages
 from attnscope.intervals import Estimate
@@ -151,6 +152,16 @@ def test_memorisation_is_shown_in_points_and_leads_to_its_heads():
     page = BeautifulSoup(head_grids.of_memorisation(found, Selection().link), "html.parser")
     assert texts(page, ".as-table td")[4:] == ["last", "33", "10", "23 (21 to 25)"]
     assert texts(page, ".as-grid td") == ["1", "23"] and page.select("a")[1]["href"].endswith("layer=last&head=1")
+
+
+def test_a_head_with_no_map_says_so_and_shows_no_other(show):
+    model = timm.create_model("xcit_nano_12_p8_224", depth=1, cls_attn_layers=1, num_classes=4).eval()
+    path = attnscope.capture_run(model, SAMPLES / "images/dent", "channels", size=32).path
+    page = show(path, page="Images", layer="blocks.0.attn", head=1)
+    assert "so its heads have no map" in page.text
+    assert page.select_one("img")["src"] == overlays.data_uri(
+        overlays.draw(attnscope.open_run(path).load(), [0], None)[0]
+    )
 
 
 def test_images_are_sorted_either_way_and_found_by_name(show, flawed):

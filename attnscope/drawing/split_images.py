@@ -15,7 +15,7 @@ from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import ImageTable
 from attnscope.schema.manifest import short_name
-from attnscope.schema.predictions import Predictions, like_for_like
+from attnscope.schema.predictions import Predictions
 from attnscope.store.reader import Run
 from attnscope.tasks import Task
 
@@ -211,7 +211,10 @@ class StepImages:
     def __getitem__(self, split: str) -> SplitImages:
         if split not in self._splits:
             capture = self.run.load(self.step, split)
-            self._splits[split] = SplitImages(capture, self.run.predictions_for(capture), self.folder)
+            scored = self.run.predictions_for(capture)
+            if scored and not np.isin(capture.arrays["positions"], scored.arrays["positions"]).all():
+                scored = capture.predictions  # A file was lost between its map and the scoring of all images.
+            self._splits[split] = SplitImages(capture, scored, self.folder)
         return self._splits[split]
 
     def with_id(self, image_id: str) -> list[tuple[SplitImages, int]]:
@@ -227,9 +230,9 @@ class StepImages:
         return None
 
     def evaluation(self, split: str) -> evaluation.Evaluation | None:
-        """On the classes that the verdict rests on. None where no image has a label."""
+        """None where no image has a label."""
         if split not in self._evaluations:
-            scored = like_for_like({name: x for name in self.run.splits if (x := self[name].predictions)}).get(split)
+            scored = self[split].predictions
             named = replace(scored, task=self[split].task) if scored and scored.counted.any() else None
             self._evaluations[split] = evaluation.of_predictions(self.step, named) if named else None
         return self._evaluations[split]

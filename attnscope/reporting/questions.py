@@ -28,6 +28,8 @@ PAGES = {
     "shortcut": "What it relies on",
     "relies_on": "What it relies on",
     "overfitting": "Errors",
+    "error_ratio": "Errors",
+    "climbing_loss": "Errors",
     "underfitting": "Errors",
     "majority_class": "Errors",
     "not_local": "Heads",

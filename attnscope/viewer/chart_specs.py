@@ -56,9 +56,7 @@ def triangle(is_dimmed: bool) -> Spec:
         alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[-0.08, 0.94], nice=False)),
     )
     scheme = alt.Scale(scheme=alt.SchemeParams("viridis", extent=[0.2, 0.9]))  # which shows on both themes
-    legend = alt.Legend(
-        type="gradient", direction="vertical", format="d", tickMinStep=1, orient="top-right", gradientLength=70
-    )
+    legend = alt.Legend(format="d", tickMinStep=1, tickCount=4, orient="top-right", direction="vertical")
     colour = alt.Color("depth:Q", scale=scheme, title="Layer", legend=legend)
     details = ["layer:N", "head:Q", "step:Q", *(alt.Tooltip(f"{name}:Q", format=".3f") for name in CORNERS)]
     return _layered(

@@ -94,7 +94,7 @@ def curve(
     def changes(point: Row) -> Row:
         return {"step": None if point["step"] == clickable[-1] else int(point["step"])}
 
-    rows = {
+    rows: dict[str, list[Row]] = {
         "lines": [
             {"line": k, "colour": colours[k], "step": list(x), "value": list(x.values())} for k, x in known.items()
         ],

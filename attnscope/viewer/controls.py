@@ -1,5 +1,6 @@
 """Widgets that show the selection in the URL, and change it there."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +14,15 @@ from attnscope.viewer.selection import PARAMETERS, Selection
 T = TypeVar("T")
 LETTER, BOX_PADDING, LONGEST_NAME = 7.2, 62, 36
 """The first two in pixels."""
+FIRST_VALUE = {
+    "selectbox": "index",
+    "radio": "index",
+    "select_slider": "value",
+    "text_input": "value",
+    "multiselect": "default",
+    "segmented_control": "default",
+}
+"""By widget, the argument that says what it shows at first."""
 
 
 def current() -> Selection:
@@ -24,10 +34,16 @@ def go(**changes: Any) -> None:
     st.query_params.from_dict(current().changed(**changes).query())
 
 
-def bind(widget: Callable[..., Any], key: str, value: T, changed: Callable[[T], None], /, **settings: Any) -> None:
-    """Draw a widget that shows `value`, whatever it showed before."""
-    if key not in st.session_state or st.session_state[key] != value:  # Setting it anyway would undo a click under way.
-        st.session_state[key] = value
+def bind(widget: Callable[..., Any], name: str, value: T, changed: Callable[[T], None], /, **settings: Any) -> None:
+    """Draw a widget that shows `value`. One that shows something else is replaced by a new one.
+
+    To set its state instead would be lost on a browser that is still loading it, which would then report a change.
+    """
+    replaced = st.session_state.setdefault("replaced", Counter())
+    if st.session_state.get(f"{name} {replaced[name]}", value) != value:
+        replaced[name] += 1
+    key, argument = f"{name} {replaced[name]}", FIRST_VALUE[widget.__name__]
+    settings[argument] = settings["options"].index(value) if argument == "index" and value is not None else value
 
     def on_change() -> None:
         if st.session_state[key] != value:

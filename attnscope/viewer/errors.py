@@ -16,8 +16,11 @@ WORST, TILE, MOST_POINTS = 8, 126, 2000
 def _scope(view: View, found: Evaluation) -> None:
     images, scored = view.images, found.predictions
     opening = f"On {images.scored_extent()}{view.at_step}."
-    if left_out := int((~scored.counted).sum()):
-        opening += f" {left_out:,} of them are left out, as they have no label or only one split has their class."
+    if unlabelled := int((~scored.counted).sum()):
+        opening += f" {unlabelled:,} of them have no label that the model knows, and are left out."
+    judged = view.evidence.predictions.get(view.split)
+    if judged and view.evidence.main.step == view.step and abs(judged.score().mean - found.score.mean) > 1e-6:
+        opening += f" The verdict rests on the classes that both splits have, and so on {judged.score().mean:.0%}."
     if scored.is_sample:
         opening += " A sample holds the classes more evenly than the split does. A run's last step is scored in full."
     st.html(parts.points(opening, performance.sentences(found), "Ranges in brackets are 95% intervals."))

@@ -31,7 +31,7 @@ def _answers(_view: View, _found: Diagnosis, address: str, stamp: str) -> Markup
         [
             parts.title(questions.TRUST),
             questions.card(_found, len(_view.steps) > 1),
-            parts.links([Cell("See which layers memorise", link(page="Heads"))] if _found.memorisation else []),
+            parts.links([Cell("See memorisation by layer", link(page="Heads"))] if _found.memorisation else []),
             parts.title(questions.why(_found)),
             questions.findings(_found, step, link, OPEN_FINDINGS),
             untested,
