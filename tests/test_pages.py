@@ -159,9 +159,8 @@ def test_a_head_with_no_map_says_so_and_shows_no_other(show):
     path = attnscope.capture_run(model, SAMPLES / "images/dent", "channels", size=32).path
     page = show(path, page="Images", layer="blocks.0.attn", head=1)
     assert "so its heads have no map" in page.text
-    assert page.select_one("img")["src"] == overlays.data_uri(
-        overlays.draw(attnscope.open_run(path).load(), [0], None)[0]
-    )
+    (bare,) = overlays.draw(attnscope.open_run(path).load(), [0], None)
+    assert page.select_one("img")["src"] == overlays.data_uri(bare)
 
 
 def test_images_are_sorted_either_way_and_found_by_name(show, flawed):

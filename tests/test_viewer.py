@@ -230,7 +230,7 @@ def test_the_trials_of_improve_are_followed_as_they_train(page, port, root):
     record = Improvement("elsewhere/vit", "", "accuracy", 20, 20, 0.25, Estimate(0.25, 0.1, 0.4, 20), trials)
     shutil.copytree(root / "resnet", folder.trials / "cnn", ignore=shutil.ignore_patterns("00000003", "*.jsonl"))
     folder.write(record)
-    page.goto(f"http://127.0.0.1:{port}/?run=vit&page=Compare")
+    page.goto(f"http://127.0.0.1:{port}/?run=vit&page=Compare&with=vit-improved/trials/cnn")
     for text in ("The trials have not ended", "2 of 3", "vit-improved/trials/cnn: gradcam, step 2"):
         sees(page, text)
     shutil.copytree(root / "resnet", folder.trials / "cnn", dirs_exist_ok=True)

@@ -7,11 +7,12 @@ import numpy as np
 from markupsafe import Markup
 
 from attnscope.diagnosis import locality, memorised
+from attnscope.drawing import overlays
 from attnscope.drawing.names import shortened
 from attnscope.drawing.overlays import Head
 from attnscope.metrics.table import explain, title
 from attnscope.reporting import layer_tables
-from attnscope.reporting.markup import Cell, Link, no_link, parts, shaded
+from attnscope.reporting.markup import Cell, Link, no_link, parts
 from attnscope.schema.capture import Capture
 from attnscope.schema.memorisation import Memorisation
 from attnscope.store.reader import Run
@@ -19,6 +20,14 @@ from attnscope.store.reader import Run
 LONGEST_NAME = 26
 UNBOUNDED = ("entropy", "max_logit")
 """Other metrics are shaded from 0 to 1."""
+
+
+def _shaded(level: float) -> str:
+    """A cell's style for a `level` from 0 to 1, with text that stays legible."""
+    if not np.isfinite(level):
+        return ""
+    colour = overlays.palette("viridis")[round(255 * min(max(level, 0), 1))]
+    return f"background: #{bytes(colour).hex()}; color: {'#000' if level > 0.6 else '#fff'}"
 
 
 def _grid(
@@ -33,9 +42,7 @@ def _grid(
 
     def cell(head: Head, value: float) -> Cell:
         text = format(value, form) if np.isfinite(value) else "–"
-        return Cell(
-            text, link(head), f"{head.layer} {unit} {head.number}", shaded("viridis", value / highest), head == chosen
-        )
+        return Cell(text, link(head), f"{head.layer} {unit} {head.number}", _shaded(value / highest), head == chosen)
 
     rows = [
         [Cell(short, hint=layer), *(cell(Head(layer, n), value) for n, value in enumerate(heads.tolist()))]
@@ -69,7 +76,7 @@ def of_locality(run: Run, capture: Capture, link: Link = no_link, chosen: Head |
         for x in captures
     ]
     rows = [
-        [Cell(name), Cell(f"{value:z.2f}", style=shaded("viridis", value))]
+        [Cell(name), Cell(f"{value:z.2f}", style=_shaded(value))]
         for name, value in zip(shortened(list(means), LONGEST_NAME), locality.of_pretrained(len(means)), strict=True)
     ]
     blocks.append(parts.aside("A pretrained ViT, at the same depth") + parts.grid("", [Cell("mean")], rows))

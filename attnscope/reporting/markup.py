@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jinja2
-import numpy as np
 from PIL import Image
 
 from attnscope.drawing import overlays
@@ -36,14 +35,6 @@ class Cell(NamedTuple):
     """Shown on hovering."""
     style: str = ""
     is_chosen: bool = False
-
-
-def shaded(colours: str, level: float) -> str:
-    """A cell's style for a `level` from 0 to 1 in one of Matplotlib's colour maps, with text that stays legible."""
-    if not np.isfinite(level):
-        return ""
-    colour = overlays.palette(colours)[round(255 * min(max(level, 0), 1))]
-    return f"background: #{bytes(colour).hex()}; color: {'#000' if np.dot(colour, (0.3, 0.59, 0.11)) > 135 else '#fff'}"
 
 
 def tiles(images: SplitImages, rows: Rows, shown: overlays.Shown, link: Link = no_link) -> list[Tile]:

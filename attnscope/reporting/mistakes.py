@@ -6,12 +6,17 @@ from markupsafe import Markup
 from attnscope.diagnosis.evaluation import ClassFigures, Evaluation
 from attnscope.drawing.evaluation_panels import LONGEST_NAME, MOST_NAMED
 from attnscope.drawing.names import shortened
-from attnscope.reporting.markup import Cell, Link, parts, shaded
+from attnscope.reporting.markup import Cell, Link, parts
 from attnscope.reporting.performance import MOST_CLASSES
 
 
 def _count(count: int, link: Link, **filters: str) -> Cell:
     return Cell(f"{count:,}", link(page="Images", **filters) if count else "")
+
+
+def _tint(share: float) -> str:
+    """See-through, so that a small share is faint on both themes."""
+    return f"background: rgb(59 130 196 / {0.08 + 0.77 * share:.2f})"
 
 
 def _commonest(counts: np.ndarray, names: list[str], link: Link) -> Markup:
@@ -37,7 +42,7 @@ def confusion(found: Evaluation, link: Link, chosen: str = "") -> Markup:
         [header]
         + [
             _count(count, link, label=true, said=said)._replace(
-                hint=f"{true}, taken for {said}", style=shaded("Blues", count / row.sum()) if count else ""
+                hint=f"{true}, taken for {said}", style=_tint(count / row.sum()) if count else ""
             )
             for said, count in zip(names, row.tolist(), strict=True)
         ]

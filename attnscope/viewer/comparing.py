@@ -45,11 +45,9 @@ def _alike(view: View) -> list[str]:
     return found
 
 
-def _others(view: View, tried: trials.Trials | None) -> list[str]:
+def _others(view: View) -> list[str]:
     options = sorted(name for name in view.paths if name != view.selection.run)
-    if (wanted := view.selection.others) is None:
-        alike = [name for name in tried.names.values() if name in options] if tried else _alike(view)
-        wanted = tuple(alike[:BY_DEFAULT])
+    wanted = _alike(view) if view.selection.others is None else view.selection.others
     for name in wanted:
         if name not in view.paths:
             view.controls.notices.html(parts.note(f"There is no run '{name}' to compare with.", "damage"))
@@ -120,7 +118,9 @@ def _scores(view: View, every: dict[str, Run]) -> None:
     marks = {"chosen step": charts.Mark(view.step)} if is_of_this_run else {}
     explanation = f"On each run's own {view.images.noun()}, or a sample of them, by step."
     st.html(parts.heading(title(key), explanation) + charts.legend(colours, marks))
-    charts.curve("scores", lines, colours, marks.values(), view.steps if is_of_this_run else [], height=240)
+    charts.curve(
+        f"scores of {list(lines)}", lines, colours, marks.values(), view.steps if is_of_this_run else [], height=240
+    )
 
 
 @st.cache_resource(max_entries=16, show_spinner=False)
@@ -139,10 +139,11 @@ def show(view: View) -> None:
     if tried := trials.of_run(view):
         trials.show(view, tried)
         _scores(view, {trial: runs.opened(view.paths[name]) for trial, name in sorted(tried.names.items())})
+        st.html(parts.title("Side by side"))
     if len(view.paths) < 2:
         st.info("There is only one run here. Make another beside it to compare them.")
         return
-    others = {name: runs.opened(view.paths[name]) for name in _others(view, tried)}
+    others = {name: runs.opened(view.paths[name]) for name in _others(view)}
     for name in [name for name, run in others.items() if not run.steps]:
         st.html(parts.note(f"{name} has no finished step yet."))
         del others[name]
@@ -151,6 +152,5 @@ def show(view: View) -> None:
         return
     every = {view.selection.run: view.run} | others
     _maps(view, others)
-    if not tried:
-        _scores(view, every)
+    _scores(view, every)
     _table(view, every)

@@ -107,6 +107,6 @@ def show(view: View) -> None:
     if values is not None:
         figures = (f"; {title(metric).lower()} {value:.3g}" if not np.isnan(value) else "" for value in values[rows])
         drawn = [tile._replace(caption=tile.caption + figure) for tile, figure in zip(drawn, figures, strict=True)]
-    st.html(parts.row(drawn, TILE))
+    st.html(parts.row(drawn, TILE, least=0.8))
     if (images.capture_rows[rows] < 0).any():
         st.html(parts.aside("Open an image that has no map to see how to get one."))

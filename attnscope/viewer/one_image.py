@@ -17,14 +17,17 @@ LARGE, MEDIUM, SMALL = 336, 104, 88
 def _how_to_get_a_map(view: View, row: int) -> None:
     info, file = view.capture.info, view.images.file(row)
     st.html(parts.text(f"This image has no stored map: only {view.images.mapped_extent()} got maps. To make one:"))
-    if file and (info.train_config or info.checkpoints):
-        checkpoint = view.run.folder.best_checkpoint if info.train_config else info.checkpoints.get(view.step)
-        command = shlex.join(["attnscope", "capture", str(checkpoint), str(view.images.folder / file)])
-        st.code(command.encode(errors="replace").decode(), "bash", wrap_lines=True)
+    path = str(view.images.folder / file).encode(errors="replace").decode()
+    if file and info.train_config:
+        command, remark = ["attnscope", "capture", str(view.run.folder.best_checkpoint), path], "the best step's"
+        st.code(shlex.join(command).encode(errors="replace").decode(), "bash", wrap_lines=True)
     else:
         index = view.images.table.arrays["positions"][row]
-        st.code(f"attnscope.capture(model, torch.utils.data.Subset(dataset, [{index}]))", "python", wrap_lines=True)
-    st.html(parts.aside("More images get maps in a run with a higher --probes, or a Recorder's probes=."))
+        images = repr(path) if file else f"torch.utils.data.Subset(dataset, [{index}])"
+        st.code(f"attnscope.capture(model, {images})", "python", wrap_lines=True)
+        remark = "your model's present"
+    more = "More images get maps in a run with a higher --probes, or a Recorder's probes=."
+    st.html(parts.aside(f"That uses {remark} weights. {more}"))
 
 
 def _filmstrip(view: View, row: int) -> None:
