@@ -103,7 +103,7 @@ def viewer(work):
 
     names = (_labelled(work), _long(work))
     for (name, other), how in product((names, names[::-1]), (browser.COMMAND, browser.SCRIPT)):
-        overview = ("Normalisation", ".mark-line.role-mark", 11 if name == "500-steps" else 0)
+        overview = ("Architecture", ".mark-line.role-mark", 11 if name == "500-steps" else 0)
         relied_on = "Shortcuts were not sought" if name == "500-steps" else "The figures"
         clicks = {  # what is clicked, and the text and how many of which elements show that it has worked
             "Errors": ("text='Errors'", "The worst mistakes", ".mark-symbol.role-mark path", 1),
