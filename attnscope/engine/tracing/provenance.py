@@ -13,6 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
+from attnscope.engine.tracing.flow import Flow
+
 # A box is (last - first) << 31 | first, for the raster indices of its corners. So the smaller of two codes is
 # the finer box, and every box wins over the marks below except BLOCKED.
 BLOCKED = -1
@@ -39,6 +41,8 @@ KEEPS = _names(
     "rrelu_with_noise threshold native_dropout"
 )
 REDUCES = _names("sum mean amax amin max min var std var_mean std_mean linalg_vector_norm norm logsumexp prod")
+INDEXING = _names("index index_select gather _unsafe_index stack")
+DRAWS = _names("rand randn randint randperm rand_like randn_like")
 PRODUCTS = _names("mm bmm addmm baddbmm")
 
 
@@ -75,6 +79,9 @@ class Provenance(TorchDispatchMode):
         super().__init__()
         self.size = (images.shape[2], images.shape[3])
         self.paused = False
+        self.flow = Flow(images)
+        self.has_left_torch = False
+        """Whether values that depend on the image have gone to NumPy or Python, and so may come back as an order."""
         # By storage, so that views need no work and writes through a view are seen.
         self._shadows = WeakIdKeyDictionary()
         self._depths = WeakIdKeyDictionary()
@@ -116,20 +123,38 @@ class Provenance(TorchDispatchMode):
         result = func(*args, **kwargs)
         inputs = [] if self.paused else [x for x in tree_leaves((args, kwargs)) if self.follows(x)]
         name = func.overloadpacket.__name__.removesuffix("_")
+        if name in DRAWS and not self.paused:  # so that an order which is made of it counts as unknown
+            with torch._C.DisableTorchFunction():
+                self.assign(result, torch.tensor(NONE), 0)
         if not inputs or name.startswith("new_") or name.endswith("_like") or torch.Tag.inplace_view in func.tags:
             return result
         storages = [tensor.untyped_storage() for tensor in inputs]
-        outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor) and x.numel()]
+        outputs = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         if not func._schema.is_mutable:
             outputs = [x for x in outputs if not any(x.untyped_storage() is storage for storage in storages)]
         with torch._C.DisableTorchFunction():
+            off_grid = [x for x in inputs if self._is_off_grid(self.codes(x), x)]
             for output in outputs[:1] if name in KEEPS else outputs:
                 try:
                     codes = self._rule(name, func, args, kwargs, output).expand(output.shape)
                 except (RuntimeError, IndexError, TypeError, AttributeError):  # a form that its rule does not know
                     codes = torch.tensor(UNKNOWN)
+                picked = inputs[:1] if name in MOVES and self._is_off_grid(codes, inputs[0]) else []
+                # Boxes say where to pool, and get no gradient from it.
+                self.flow.add(name, inputs[:1] if "roi_" in name else inputs, output, off_grid + picked)
                 self.assign(output, codes, self.depth(*inputs))
         return result
+
+    def _are_summaries(self, codes: Tensor) -> bool:
+        """Whether each stands for no place, or for a whole image."""
+        first, last = corners(codes)
+        is_whole = is_box(codes) & (last - first + 1 >= self.size[0] * self.size[1])
+        return bool((is_whole | (codes > UNKNOWN)).all())
+
+    def _is_off_grid(self, part: Tensor, tensor: Tensor) -> bool:
+        """Whether the codes `part` are a few tokens that are no cells, out of a storage that has cells."""
+        whole = self._shadows[tensor.untyped_storage()]
+        return 0 < 3 * part.numel() < len(whole) and self._are_summaries(part) and not self._are_summaries(whole)
 
     def _rule(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], output: Tensor) -> Tensor:
         if name in KEEPS:
@@ -142,6 +167,8 @@ class Provenance(TorchDispatchMode):
             codes = self.codes(args[0])
             places = func(torch.arange(1, codes.numel() + 1, dtype=torch.float64).view(codes.shape), *args[1:])
             return torch.cat([torch.tensor([PAD]), codes.flatten()])[places.long()]
+        if name in INDEXING and self.has_left_torch:
+            return torch.tensor(UNKNOWN)
         if name in MOVES:
             return self._moved(func, args, kwargs)
         if name == "masked_fill" and not self.follows(args[1]) and args[2] <= MASKED_BELOW:
@@ -191,6 +218,16 @@ class Provenance(TorchDispatchMode):
         return columns if _varies(columns, -1) else torch.minimum(rows, columns)
 
     def _resized(self, codes: Tensor, size: torch.Size) -> Tensor:
+        """A batch that the model put together may hold mirrored images, or others than the one that is followed."""
+        if codes.ndim == 5 and size[1:].numel() > 1 and not _varies(codes, 2):  # slices of one view, as in a scan
+            return self._resized(codes[:, :, 0], size[1:]).expand(len(codes), 1, *size[1:])[:, :, None]
+        found = self._divided(codes, size)
+        if found.ndim or codes.ndim != 4:
+            return found
+        rows = (torch.tensor(NONE) if (row > UNKNOWN).all() else self._divided(row, size) for row in codes.split(1))
+        return torch.cat([row.expand(1, 1, *size) for row in rows])
+
+    def _divided(self, codes: Tensor, size: torch.Size) -> Tensor:
         """A new grid divides the old one's area evenly, so equal grids get equal codes on every branch."""
         if codes.shape[2:] == size:
             return codes
@@ -208,9 +245,11 @@ class Provenance(TorchDispatchMode):
         y, x = start // width, start % width
         if _varies(y, 3) or _varies(x, 2):
             is_transposed = not (_varies(y, 2) or _varies(x, 3))
-            return self._resized(codes.mT, size[::-1]).mT if is_transposed else torch.tensor(UNKNOWN)
-        if (y.diff(dim=2) < 0).any() or (x.diff(dim=3) < 0).any():
-            return torch.tensor(UNKNOWN)
+            return self._divided(codes.mT, size[::-1]).mT if is_transposed else torch.tensor(UNKNOWN)
+        for axis, steps in ((2, y.diff(dim=2)), (3, x.diff(dim=3))):
+            if (steps < 0).any():
+                found = self._divided(codes.flip(axis), size) if (steps < 0).all() else torch.tensor(UNKNOWN)
+                return found.flip(axis) if found.ndim else found
         first, last = corners(whole)
 
         def edges(low: Tensor, high: Tensor, steps: Tensor, count: int) -> tuple[Tensor, Tensor]:
