@@ -150,7 +150,7 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 def read_working_folder(manifest: Path) -> Path:
     """What its relative paths start from."""
     with hdf5.read(manifest) as file:
-        return Path(file.about()["working_folder"])
+        return Path(_typed(file.about()["working_folder"], str))
 
 
 def read_manifest(path: Path) -> Manifest:

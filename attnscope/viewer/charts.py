@@ -1,150 +1,134 @@
-"""The viewer's charts, as Vega-Lite, which follows the theme and reports clicks."""
+"""Drawing the viewer's charts. They follow the theme, and a click on one changes the selection."""
 
-from collections.abc import Callable
-from typing import Any
+import json
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import streamlit as st
+from markupsafe import Markup
 
 from attnscope.drawing import series
-from attnscope.metrics.table import title
+from attnscope.drawing.overlays import Head
+from attnscope.metrics.classification import Calibration
+from attnscope.viewer import chart_specs
+from attnscope.viewer.chart_specs import DASHES, GREY, PICK, Spec
+from attnscope.viewer.controls import current, go
 
-Spec = dict[str, Any]
-
-
-def _data(rows: list[dict[str, Any]]) -> Spec:
-    return {"values": [{k: None if v != v else v for k, v in row.items()} for row in rows]}
-
-
-def _number(field: str, **settings: Any) -> Spec:
-    return {"field": field, "type": "quantitative", **settings}
+Row = dict[str, Any]
+MOST_DOTS, HEIGHT = 60, 190
 
 
-def clickable(layers: list[Spec], fields: list[str], key: str, picked: Callable[[Spec], None], **spec: Any) -> None:
-    """The last layer takes the clicks, and `picked` gets the `fields` of the mark that was clicked."""
+class Mark(NamedTuple):
+    """An upright line."""
 
-    def changed() -> None:
-        for point in st.session_state[key]["selection"]["pick"][:1]:
-            picked(point)
-
-    pick = {"params": [{"name": "pick", "select": {"type": "point", "fields": fields, "toggle": False}}]}
-    chart = {"layer": [*layers[:-1], layers[-1] | pick], **spec}
-    st.vega_lite_chart(chart, key=key, on_select=changed, width="content" if "width" in spec else "stretch")
+    step: int
+    colour: str = GREY
+    style: str = "solid"
+    """One of DASHES, which CSS knows by the same names."""
 
 
-def curve(panel: series.Panel, steps: np.ndarray, marks: dict[str, int]) -> None:
-    # One row for each line, which the browser unfolds.
-    rows = [
-        {"step": steps.tolist(), "value": [x if x == x else None for x in values.tolist()], "images": name}
-        for name, values in panel.lines.items()
-    ]
-    x = _number("step", scale={"nice": False}, axis={"tickMinStep": 1, "format": "d"}, title=None)
-    colours = {"domain": list(panel.lines), "range": [series.SPLIT_COLOURS.get(n, "#3b82c4") for n in panel.lines]}
-    lines = {
-        "data": {"values": rows},
-        "transform": [{"flatten": ["step", "value"]}],
-        "mark": {"type": "line", "point": {"size": 14} if len(steps) <= 60 else False, "tooltip": True, "aria": False},
-        "encoding": {
-            "x": x,
-            "y": _number("value", title=None),
-            "color": {"field": "images", "scale": colours, "legend": {"orient": "bottom", "title": None, "offset": 4}},
-        },
-    }
-    places = [
-        {"step": step, "name": name, "y": -7 - 12 * number, "is_early": bool(step < steps.mean())}
-        for number, (name, step) in enumerate(marks.items())
-    ]
-    label = {"type": "text", "color": "#888", "y": {"expr": "datum.y"}, "dx": {"expr": "datum.is_early ? 4 : -4"}}
-    label["align"] = {"expr": "datum.is_early ? 'left' : 'right'"}
-    milestones = [
-        {"data": _data(places), "mark": {"type": "rule", "strokeDash": [4, 3], "color": "#888"}, "encoding": {"x": x}},
-        {"data": _data(places), "mark": label, "encoding": {"x": x, "text": {"field": "name"}}},
-    ]
-    st.vega_lite_chart({"layer": [lines, *(milestones if marks else [])], "height": 230})
+def _show(
+    spec: Spec, rows: Mapping[str, list[Row]], name: str = "", changes: Callable[[Row], Row] | None = None
+) -> None:
+    """`changes` gives the selection's new fields, from those of the mark that was clicked."""
+    spec = deepcopy(spec)
+    for layer in spec["layer"]:  # As text, which Streamlit passes on without making a table of it.
+        layer["data"] = {"values": json.dumps(rows.get(layer["data"]["name"], [])), "format": {"type": "json"}}
+    width: Literal["content", "stretch"] = "content" if "width" in spec else "stretch"
+    if changes is None:
+        st.vega_lite_chart(spec, width=width)
+        return
+    key = f"{name} {hash(current())}"  # A chart that kept its last click would not report the same one again.
+
+    def clicked() -> None:
+        for point in st.session_state[key]["selection"].get(PICK) or ():
+            go(**changes(point))
+
+    st.vega_lite_chart(spec, key=key, on_select=clicked, width=width)
 
 
 def load_early() -> None:
-    """A hidden chart, so that the browser has the charts' code before a click needs it."""
-    with st.container(key="hidden"):
-        st.vega_lite_chart({"layer": [{"data": _data([{}]), "mark": "point"}]})
+    """An empty chart, so that the browser has the charts' code before a click needs it."""
+    _show(chart_specs.curve(True, HEIGHT), {})
 
 
-def head_grid(means: dict[str, np.ndarray], metric: str, picked: Callable[[Spec], None]) -> None:
-    rows = [{"layer": k, "head": n, "value": v} for k, values in means.items() for n, v in enumerate(values.tolist())]
-    scale = {"scheme": "viridis"} | ({"zero": True} if metric in ("entropy", "max_logit") else {"domain": [0, 1]})
-    encoding = {
-        "x": {"field": "head", "type": "ordinal", "axis": {"labelAngle": 0}},
-        "y": {"field": "layer", "type": "ordinal", "sort": list(means), "title": None},
-        "color": _number("value", scale=scale, title=title(metric)),
-        "tooltip": [{"field": "layer"}, {"field": "head"}, _number("value", format=".3f")],
-    }
-    cells = {"data": _data(rows), "mark": {"type": "rect", "cursor": "pointer"}, "encoding": encoding}
-    clickable([cells], ["layer", "head"], "head_grid", picked, height=max(18 * len(means) + 60, 400))
+def legend(lines: Mapping[str, str], marks: Mapping[str, Mark] | None = None) -> Markup:
+    """For `lines` with their colours, and `marks`. Unlike a chart's own it wraps, and so is never cut off."""
+    styles = {name: f"solid {colour}" for name, colour in lines.items()}
+    styles |= {f"{name}: {mark.step}": f"{mark.style} {mark.colour}" for name, mark in (marks or {}).items()}
+    entry = Markup('<span><i style="border-top: 2px {}"></i>{}</span>')
+    entries = Markup().join(entry.format(style, name) for name, style in styles.items())
+    return Markup('<div class="as-key">{}</div>').format(entries)
 
 
-def triangle(points: list[Spec], picked: Callable[[Spec], None]) -> None:
-    place = {
-        "x": _number("x", axis=None, scale={"domain": [-0.1, 1.1], "nice": False}),
-        "y": _number("y", axis=None, scale={"domain": [-0.08, 0.94], "nice": False}),
-    }
-    corners = [{"name": name, "x": x, "y": y} for name, (x, y) in series.CORNERS.items()]
-    labels = [corner | {"y": corner["y"] + (0.04 if corner["y"] else -0.045)} for corner in corners]
-    visible = {"scheme": {"name": "viridis", "extent": [0.2, 0.9]}}  # on both themes
-    colour = {"color": _number("depth", scale=visible, title="Layer", legend={"format": "d", "tickMinStep": 1})}
-    last = [point for point in points if point["step"] == points[-1]["step"]]
-    details = [
-        {"field": "layer"},
-        {"field": "head"},
-        *(_number(name, format=".3f") for name in ("scatter", "collapse")),
-    ]
-    layers = [
-        {
-            "data": _data(corners),
-            "mark": {"type": "line", "interpolate": "linear-closed", "color": "#888", "strokeWidth": 1},
-            "encoding": place,
-        },
-        {
-            "data": _data(labels),
-            "mark": {"type": "text", "color": "#888", "fontSize": 13},
-            "encoding": place | {"text": {"field": "name"}},
-        },
-        {
-            "data": _data(points),
-            "mark": {"type": "line", "strokeWidth": 1, "opacity": 0.7},
-            "encoding": place | colour | {"detail": {"field": "head"}, "order": _number("step")},
-        },
-        {
-            "data": _data(last),
-            "mark": {
-                "type": "circle",
-                "size": 70,
-                "opacity": 1,
-                "stroke": "#888",
-                "strokeWidth": 0.7,
-                "cursor": "pointer",
-            },
-            "encoding": place | colour | {"tooltip": details},
-        },
-    ]
-    clickable(layers, ["layer", "head"], "triangle", picked, width=440, height=360)
-
-
-def patches(
-    image: str, size: tuple[int, int], grid: tuple[int, int], current: int, picked: Callable[[Spec], None]
+def curve(
+    name: str,
+    lines: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    colours: Mapping[str, str],
+    marks: Iterable[Mark],
+    clickable: list[int],
+    height: int = HEIGHT,
 ) -> None:
-    """An image, given as a data URI, under a grid of patches that can be clicked."""
-    rows = [{"patch": n, "y": n // grid[1], "x": n % grid[1]} for n in range(grid[0] * grid[1])]
-    behind = {"type": "image", "url": image, "x": 0, "y": 0, "align": "left", "baseline": "top", "aria": False}
-    axis = {"type": "ordinal", "axis": None, "scale": {"padding": 0}}
-    is_current = {"test": f"datum.patch == {current}"}
-    cells = {
-        "data": _data(rows),
-        "mark": {"type": "rect", "fill": "transparent", "stroke": "#00ffc8", "cursor": "pointer"},
-        "encoding": {
-            "x": {"field": "x"} | axis,
-            "y": {"field": "y"} | axis,
-            "strokeWidth": {"condition": is_current | {"value": 3}, "value": 0.15},
-        },
+    """Values over the steps.
+
+    Args:
+        name: Unlike any other chart's on the page.
+        lines: By name, the steps and their values.
+        colours: By the same names.
+        marks: Upright lines.
+        clickable: The steps that a click can choose. The last of them follows the run.
+        height: In pixels.
+    """
+    known = {
+        line: dict(zip(steps[np.isfinite(values)].tolist(), values[np.isfinite(values)].tolist(), strict=True))
+        for line, (steps, values) in lines.items()
     }
-    layers = [{"data": _data([{}]), "mark": behind | {"width": size[0], "height": size[1]}}, cells]
-    clickable(layers, ["patch"], "patches", picked, width=size[0], height=size[1], autosize="pad", padding=0)
+    targets = series.spaced(clickable, MOST_DOTS)
+
+    def target(step: int) -> Row:
+        values = ", ".join(f"{line} {values[step]:.3g}" for line, values in known.items() if step in values)
+        return {"step": step, "values": values, "width": min(240 / len(targets), 24)}
+
+    def changes(point: Row) -> Row:
+        return {"step": None if point["step"] == clickable[-1] else int(point["step"])}
+
+    rows: dict[str, list[Row]] = {
+        "lines": [
+            {"line": k, "colour": colours[k], "step": list(x), "value": list(x.values())} for k, x in known.items()
+        ],
+        "marks": [{"step": mark.step, "colour": mark.colour, "dash": DASHES[mark.style]} for mark in marks],
+        "targets": list(map(target, targets)),
+    }
+    has_dots = min(map(len, known.values())) <= MOST_DOTS
+    _show(chart_specs.curve(has_dots, height), rows, name, changes if clickable else None)
+
+
+def triangle(points: list[Row], chosen: Head | None) -> None:
+    """The points of `series.head_paths`. A click on a head's dot picks its path out."""
+    last, own = points[-1]["step"], [point for point in points if (point["layer"], point["head"]) == chosen]
+    rows: dict[str, list[Row]] = {
+        "corners": [{"x": x, "y": y} for x, y in series.CORNERS.values()],
+        "labels": [{"name": name, "x": x, "y": y + (0.04 if y else -0.045)} for name, (x, y) in series.CORNERS.items()],
+        "paths": points,
+        "dots": [point for point in points if point["step"] == last],
+        "chosen": [point | {"size": 110 if point["step"] == last else 25} for point in own],
+    }
+    _show(chart_specs.triangle(bool(own)), rows, "triangle", lambda x: {"layer": x["layer"], "head": int(x["head"])})
+
+
+def _diagonal(low: float, high: float) -> list[Row]:
+    return [{"x": low, "y": low}, {"x": high, "y": high}]
+
+
+def calibration(bins: Calibration) -> None:
+    dots = [{"x": x, "y": y, "answers": n} for x, y, n in zip(*(part.tolist() for part in bins), strict=True)]
+    _show(chart_specs.calibration(), {"dots": dots, "diagonal": _diagonal(0, 1)})
+
+
+def true_against_predicted(name: str, dots: list[Row], changes: Callable[[Row], Row]) -> None:
+    """Each of `dots` has the true value as "x", the model's as "y", and the image's "row" and "name"."""
+    values = [dot[axis] for dot in dots for axis in "xy"]
+    rows = {"dots": dots, "diagonal": _diagonal(min(values), max(values))}
+    _show(chart_specs.true_against_predicted(), rows, name, changes)
