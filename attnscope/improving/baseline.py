@@ -16,7 +16,6 @@ from attnscope.schema.findings import Diagnosis
 from attnscope.schema.manifest import Manifest, Sample, short_name
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.reliance import Cue, CueKind
-from attnscope.store import codec
 from attnscope.store.reader import Run
 from attnscope.tasks import Target, Task
 from attnscope.tasks.classification import MultiClass
@@ -147,7 +146,7 @@ def of(run: Run) -> Baseline:
     if isinstance(task, MultiClass) and (lone := sorted(map(str, ours ^ theirs))):
         raise RunError(f"Trials need every class in both splits, and only one has {some(lone)}. Add or remove images.")
     halves = [replace(x, split="test" if y else "val") for x, y in zip(held_out.values(), reports, strict=True)]
-    home = codec.read_working_folder(run.folder.manifest)
+    home = run.working_folder()
     samples = _found_again([*train.values(), *halves], home, run)
     columns = () if isinstance(task, MultiClass) else task.classes or [f"output {n}" for n in range(task.outputs)]
     choosing, reporting = (answers.take(np.flatnonzero(rows)) for rows in (~reports, reports))

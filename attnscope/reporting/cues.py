@@ -14,7 +14,8 @@ STANDINGS = {"shortcut": "shortcut", "unclear": "relied on", "subject": "the sub
 NOT_SOUGHT = "Shortcuts were not sought at this step. That is done as a run ends."
 METHOD = (
     "Each cue is erased from held-out images of its class, and pasted onto those of other classes. The figures are the "
-    "points by which that moves the share of them that are put in the class, beyond a control edit, with 95% intervals."
+    "points by which that moves the share of them that are put in a class that has it, beyond a control edit, with "
+    "95% intervals."
 )
 
 
