@@ -61,9 +61,11 @@ def _labelled(manifest: Manifest, split: str, known: Predictions) -> dict[int, S
     """By position in the split, with targets that a CSV list can hold. What the run read overrules the manifest."""
     task, part = known.task, manifest.take(manifest.rows_by_split()[split])
     labels = dict(enumerate(task.labels(part.targets))) if known.is_sample else {}
-    labels |= dict(zip(np.asarray(known.arrays["positions"]).tolist(), known.labels, strict=True))
+    positions = np.asarray(known.arrays["positions"]).tolist()
+    labels |= dict(zip(positions, known.labels, strict=True))
+    id_at = {row: sample.id for row, sample in enumerate(part)} | dict(zip(positions, known.ids, strict=True))
     return {
-        row: replace(part.samples[row], target=_as_target(task, label), region=None)
+        row: replace(part.samples[row], target=_as_target(task, label), region=None, id=id_at[row])
         for row, label in sorted(labels.items())
         if task.is_labelled(label[None])[0]
     }
