@@ -1,9 +1,9 @@
 """From anything that the user may pass as images to a `Source`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, Subset, default_collate
 
 from attnscope.data import listing
 from attnscope.engine.inputs import datasets, loaders
-from attnscope.engine.inputs.items import image_and_label, single_items, unbatched
+from attnscope.engine.inputs.items import TARGET_KEYS, image_and_label, single_items, unbatched
 from attnscope.engine.inputs.readers import DatasetReader, StreamReader
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.several_inputs import ONE_IMAGE, Parameters
@@ -94,9 +94,16 @@ def _is_batch(images: Any) -> bool:
     return are_arrays and any(x.ndim == 4 for x in parts)
 
 
+def _input_count(batch: Sequence[Any], takes: Parameters) -> int:
+    """Floats after the images are inputs, unless `forward` calls them targets or has no place for a column of them."""
+    names = takes.names if len(takes.names) > 1 else ["" for x in batch if x.ndim > 1]
+    are_inputs = ("float" in str(x.dtype) and name not in TARGET_KEYS for x, name in zip(batch, names, strict=False))
+    return 1 + len(list(takewhile(bool, islice(are_inputs, 1, None))))
+
+
 def _items_of_batch(batch: Any, takes: Parameters) -> list[tuple[Any, Any]]:
-    if not isinstance(batch, Mapping) and takes.required < 2 and len(batch) > 1 and "float" in str(batch[1].dtype):
-        batch = [batch]  # Floats after the images are taken for a further input, and whole numbers for labels.
+    if not isinstance(batch, Mapping) and takes.required < 2 and (count := _input_count(batch, takes)) > 1:
+        batch = [batch[:count], *batch[count:]]
     return list(unbatched(batch, takes))
 
 

@@ -1,6 +1,7 @@
 """Which operation fed which, for all that depends on the image in one forward pass."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,8 @@ class Node:
     """What an attention matrix multiplied."""
     module: str = ""
     """Which module computed that attention."""
+    is_spread: bool = False
+    """Whether it has more values than any of its operands that depend on the image."""
 
     @property
     def is_product(self) -> bool:
@@ -40,6 +43,11 @@ def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda node:
     return found
 
 
+def _value_count(tensor: Tensor) -> int:
+    """Without the repeats of an expanded view."""
+    return math.prod(length for length, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
+
+
 class Flow:
     def __init__(self, images: Tensor) -> None:
         self.source = Node("image", 0, tuple(images.shape))
@@ -50,9 +58,10 @@ class Flow:
         """None for what does not depend on the image, or does so only through whole numbers."""
         return self._nodes.get(tensor.untyped_storage()) if isinstance(tensor, Tensor) else None
 
-    def add(self, op: str, inputs: Iterable[Tensor], output: Tensor, off_grid: Iterable[Tensor] = ()) -> None:
+    def add(self, op: str, inputs: Sequence[Tensor], output: Tensor, off_grid: Iterable[Tensor] = ()) -> None:
         parents = list(dict.fromkeys(filter(None, map(self.node, inputs))))
         if parents and (output.is_floating_point() or output.is_complex()):
             node = Node(op, self.count, tuple(output.shape), parents, list(filter(None, map(self.node, off_grid))))
+            node.is_spread = all(_value_count(x) < output.numel() for x in inputs if self.node(x))
             self._nodes[output.untyped_storage()] = node
             self.count += 1

@@ -10,7 +10,8 @@ from attnscope.errors import InputError, first_line, some
 
 Output = str | int | Callable[[Any], Tensor] | None
 """A key or index into what `forward` returns, or a function from that to scores."""
-MAIN_KEYS = ("logits", "logits_per_image", "out")
+LOGITS_KEYS = ("logits", "logits_per_image")
+MAIN_KEYS = (*LOGITS_KEYS, "out")
 """What transformers and torchvision call a model's answer."""
 
 

@@ -140,8 +140,9 @@ class Provenance(TorchDispatchMode):
                 except (RuntimeError, IndexError, TypeError, AttributeError):  # a form that its rule does not know
                     codes = torch.tensor(UNKNOWN)
                 picked = inputs[:1] if name in MOVES and self._is_off_grid(codes, inputs[0]) else []
-                # Boxes say where to pool, and get no gradient from it.
-                self.flow.add(name, inputs[:1] if "roi_" in name else inputs, output, off_grid + picked)
+                # Boxes and sampling grids say where to read, and hold no features.
+                is_sampling = "roi_" in name or "grid_sampler" in name
+                self.flow.add(name, inputs[:1] if is_sampling else inputs, output, off_grid + picked)
                 self.assign(output, codes, self.depth(*inputs))
         return result
 

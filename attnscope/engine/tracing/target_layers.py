@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +41,8 @@ class Features:
     codes: Tensor
     """Of one channel."""
     size: Size
+    is_handed_on: bool = False
+    """Whether the module only returns what it was given, as dropout does."""
 
     @cached_property
     def targets(self) -> list[TargetLayer]:
@@ -117,10 +120,13 @@ class Grids:
     def __init__(self, features: Sequence[Features], scores: Node) -> None:
         self._features, self._scores = features, scores
         first_read: dict[Node, int] = {}
+        readers: Counter[Node] = Counter()
         for node in sorted(ancestors([scores]), key=lambda node: -node.index):
+            readers.update(node.parents)
             first_read |= dict.fromkeys(node.parents, node.index)
         self._by_node: dict[Node, list[Features]] = {}
-        for found in reversed(features):
+        # What is handed on may reach only one of several readers, so there its maker comes first.
+        for found in sorted(features[::-1], key=lambda x: x.is_handed_on and readers[x.node] > 1):
             # A module may hand back a tensor that the head has read already, and no gradient would come through that.
             if found.node.parents and found.seen_at <= first_read.get(found.node, 0):
                 self._by_node.setdefault(found.node, []).append(found)

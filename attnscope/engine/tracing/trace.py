@@ -57,6 +57,7 @@ class _Frame(NamedTuple):
     module: str
     call: int
     merges_before: int
+    operations_before: int
 
 
 class _Indices(TorchFunctionMode):
@@ -96,20 +97,20 @@ class _Trace:
             self.provenance.paused = False
 
     def enter(self, name: str, *_: Any) -> None:
-        self.stack.append(_Frame(name, self.calls[name], self.merges))
+        self.stack.append(_Frame(name, self.calls[name], self.merges, self.flow.count))
         self.calls[name] += 1
 
     def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         frame = self.stack.pop()
         with self.aside():
             if name and (found := self._features(Place(name, frame.call), first_tensor(output))):
-                self.features.append(found)
+                self.features.append(replace(found, is_handed_on=found.node.index < frame.operations_before))
 
     def merged(self, result: Tensor, operands: Any) -> Tensor:
         """Keeps where two grids join, as in a residual sum that no module returns."""
         with self.aside():
             if self.stack and (node := self.flow.node(result)) and len(node.parents) > 1:
-                name, call, before = self.stack[-1]
+                name, call, before, _ = self.stack[-1]
                 if found := self._features(Place(name, call, self.merges - before), result):
                     grids = [x for x in tree_leaves(operands) if self.flow.node(x) and x.ndim == result.ndim]
                     cells = [x.numel() // max(x.shape[found.channel_axis], 1) for x in grids]
