@@ -79,6 +79,19 @@ def test_what_comes_with_one_head_is_no_second(name):
     assert not found.notes
 
 
+def test_attention_matrices_in_the_output_are_no_segmentation():
+    def run(net, images):
+        tokens = net.body(images).flatten(2).mT
+        mixed, matrices = net.mix(tokens, tokens, tokens, average_attn_weights=False)
+        return net.head(mixed.mean(1)), matrices, matrices[:, :, 0].mean(1)
+
+    model, images = with_ending(None), noise()
+    model.run, model.mix = run, nn.MultiheadAttention(16, 2, batch_first=True)
+    close(attnscope.capture(model, images).logits, model(images)[0])
+    model.head = nn.LayerNorm(16)
+    assert attnscope.capture(model, images).logits is None
+
+
 def test_a_linear_layer_that_is_taken_for_features_is_named():
     found = attnscope.capture(with_ending(lambda net, f, p: (y := net.head(p), net.after(y))), noise())
     assert found.logits.shape == (3, 2) and "What it reads, 0, is taken for features" in found.notes[0]

@@ -78,8 +78,16 @@ class Candidate:
         ends = {node.op for node in since if node.op in SQUASHES or has_weights(node)}
         return min(ends) if ends <= SQUASHES else ""
 
+    @property
+    def is_attention(self) -> bool:
+        """Whether it is made of a matrix that multiplied values, or is one that was worked out to be shown."""
+        has_rows = self.is_dense and self.squash == "_softmax" and (self.tensor.float().sum(3) - 1).abs().max() < 0.02
+        return bool(has_rows) or any(node.is_attention for node in self.tail)
+
     def may_be_scores(self, side: int) -> bool:
-        """Whether it is neither a coarse grid nor an embedding of length one."""
+        """Whether it is no coarse grid, no attention and no embedding of length one."""
+        if self.is_attention:
+            return False
         if self.is_dense:
             return self.tensor.shape[3] * DENSE_STRIDE >= side
         lengths = (self.logits.reshape(2, -1) if self.fits else self.tensor).float().norm(dim=-1)

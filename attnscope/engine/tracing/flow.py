@@ -25,6 +25,8 @@ class Node:
     """What an attention matrix multiplied."""
     module: str = ""
     """Which module computed that attention."""
+    is_attention: bool = False
+    """Whether it is a matrix that multiplied values."""
     is_spread: bool = False
     """Whether it has more values than any of its operands that depend on the image."""
 

@@ -126,7 +126,8 @@ class Grids:
             first_read |= dict.fromkeys(node.parents, node.index)
         self._by_node: dict[Node, list[Features]] = {}
         # What is handed on may reach only one of several readers, so there its maker comes first.
-        for found in sorted(features[::-1], key=lambda x: x.is_handed_on and readers[x.node] > 1):
+        ranked = sorted(features, key=lambda x: not x.is_handed_on or readers[x.node] < 2)
+        for found in reversed(ranked):
             # A module may hand back a tensor that the head has read already, and no gradient would come through that.
             if found.node.parents and found.seen_at <= first_read.get(found.node, 0):
                 self._by_node.setdefault(found.node, []).append(found)

@@ -186,6 +186,8 @@ class _Trace:
             self._add(union(codes, [-1])[..., 0], values, codes != BLOCKED, depth, refusal)
             self.provenance.deepen(result, depth + 1)
             self._mark_attention(result, call.values)
+            if matrix := self.flow.node(call.weights):
+                matrix.is_attention = True
         return result
 
     def run(self, model: nn.Module, images: list[Tensor], beside: Beside) -> tuple[Any, Tap]:
