@@ -199,3 +199,12 @@ def test_without_its_library_heic_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(InputError, match=r"attnscope\[heic\]"):
         read("a.heic")
+
+
+@pytest.mark.parametrize("bands", [1, 4])
+def test_a_geotiffs_value_for_no_data_does_not_set_the_levels(bands):
+    values = np.linspace(20, 30.5, 256 * bands, dtype="float32").reshape(bands, 16, 16)
+    values[:, 8:12] = -9999
+    layout = {"planarconfig": "separate"} if bands > 1 else {}
+    tifffile.imwrite("map.tif", values, photometric="minisblack", extratags=[(42113, "s", 0, "-9999")], **layout)
+    assert decode.levels([Path("map.tif")]) == (20, 30.5)

@@ -250,3 +250,8 @@ def test_no_patient_tag_reaches_a_run_a_report_or_a_message(cli):
     secrets = [part.encode() for value in PATIENT.values() for part in value.split("^")]
     assert all(secret in Path("set/val/dark/0.dcm").read_bytes() for secret in secrets)
     assert not [secret for secret in secrets for data in stored if secret in data]
+
+
+def test_twelve_inverted_bits_in_sixteen_fill_the_range():
+    write("scan.dcm", kind="MONOCHROME1", bits=16)
+    close(np.reshape(seen("scan.dcm"), (-1, 16, 16))[0], 1 - RAMP / 4095)

@@ -215,7 +215,7 @@ def test_a_model_that_gives_no_gradient_is_still_captured_and_searched(tmp_path)
     write_files(tmp_path, tag)
     run = attnscope.capture_run(Detached(), "images/val", "run", preprocess=PLAIN)
     assert attnscope.diagnose(run).verdict == "shortcut" and run.reliance().method == ""
-    assert "no chefer map" in run.reliance().omission
+    assert "no gradcam map" in run.reliance().omission
 
 
 def test_a_cue_outside_the_masks_is_a_shortcut(tmp_path):

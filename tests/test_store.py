@@ -71,7 +71,7 @@ def test_any_array_in_any_shards_reads_back_under_any_index(values, data):
 def test_a_stored_capture_equals_the_one_in_memory(monkeypatch):
     monkeypatch.setattr(step_writing, "SHARD_IMAGES", 20)
     job = {"model": SAMPLES / "ckpt.pt", "images": SAMPLES / "images", "stability": True, "batch_size": 4}
-    memory, stored = attnscope.capture(**job), attnscope.capture_run(**job).load()
+    memory, stored = attnscope.capture(**job, methods=["chefer"]), attnscope.capture_run(**job).load()
     assert memory.arrays.keys() == stored.arrays.keys()
     for name, values in memory.arrays.items():
         np.testing.assert_array_equal(np.asarray(stored.arrays[name]), values)

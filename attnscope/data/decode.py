@@ -165,6 +165,12 @@ def _has_window(path: Path) -> bool:
     return False
 
 
+def _full_scale(highest: float) -> float:
+    """The largest value of the fewest bits, an even number and at least 8, that hold `highest`."""
+    bits = int(highest).bit_length()
+    return float(2 ** max(8, bits + bits % 2) - 1)
+
+
 def levels(sources: Iterable[Path | Image.Image]) -> Levels | None:
     """Black and white for the 16-bit and float images of a set, so that they stay comparable with each other.
 
@@ -180,8 +186,9 @@ def levels(sources: Iterable[Path | Image.Image]) -> Levels | None:
         return None
     low, high = min(e[0] for e in found), max(e[1] for e in found)
     if low >= 0 and high > 1 and all(e[2] for e in found):
-        bits = int(high).bit_length()
-        return 0.0, float(2 ** max(8, bits + bits % 2) - 1)
+        white = _full_scale(high)
+        is_inverted = white == 65535 and white - low < 4096  # as 12 bits are in a 16-bit MONOCHROME1 file
+        return (white - _full_scale(white - low) if is_inverted else 0.0), white
     if low >= 0 and 0.25 <= high <= 1:
         return 0.0, 1.0
     return low, high if high > low else low + 1

@@ -38,9 +38,14 @@ def _has_alpha(page: Any) -> bool:
     return tuple(page.extrasamples) in ((1,), (2,))
 
 
+def _has_gaps(page: Any) -> bool:
+    """Whether a GeoTIFF names a value, such as -9999, that stands for no data and would set the levels."""
+    return "GDAL_NODATA" in page.tags and page.dtype.itemsize > 1 and page.nodata != 0
+
+
 def _is_picture(page: Any) -> bool:
     if page.samplesperpixel == 1:
-        return str(page.dtype) in PILLOWS_TYPES
+        return str(page.dtype) in PILLOWS_TYPES and not _has_gaps(page)
     is_grey = page.photometric in (0, 1)
     if page.dtype == np.uint8:
         colours = page.samplesperpixel - _has_alpha(page)
@@ -100,6 +105,7 @@ def _values(page: Any) -> np.ndarray:
     if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor not in tifffile.TIFF.UNPREDICTORS:
         formats.from_extra("imagecodecs", "tiff", "its compression")
     values = page.asarray(squeeze=False, maxworkers=1)  # [band, depth, y, x, band], with the bands on one of the two
+    values = np.where(values == page.nodata, np.nan, values) if _has_gaps(page) else values
     return np.moveaxis(values, 4, 0).reshape(-1, page.imagelength, page.imagewidth)
 
 

@@ -84,6 +84,10 @@ class Engine:
                 f"Full attention would take {self.bytes_per_image() / 2**30:.1f} GiB for each image, past the "
                 "limit of 1 GiB. Capture without it, or at a smaller size."
             )
+        is_unasked = self.methods[:1] == ["gradcam"] and "gradcam" not in methods.normalised(asked)
+        if is_unasked and self.plan.layers and (failure := self.failure_of("gradcam")):  # Attention is still there.
+            self.methods.remove("gradcam")
+            self.notes.append(f"No gradcam: {failure}")
 
     @property
     def is_fast(self) -> bool:
@@ -114,7 +118,7 @@ class Engine:
         if name is None or name in self.methods:
             return
         if failure := self.failure_of(name):
-            self.notes.append(f"No {name}: {failure}")
+            self.notes = list(dict.fromkeys([*self.notes, f"No {name}: {failure}"]))
         else:
             self.methods.append(name)
             self.added.append(name)
