@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -19,11 +20,11 @@ from streamlit.testing.v1 import AppTest
 from torch.utils.data import TensorDataset
 
 import attnscope
-from attnscope.drawing import overlays, series
+from attnscope.drawing import captions, overlays, series
 from attnscope.drawing.names import shortened
-from attnscope.drawing.split_images import StepImages
+from attnscope.drawing.split_images import SplitImages, StepImages, named_evaluation
 from attnscope.intervals import Estimate
-from attnscope.reporting import data_lists, head_grids
+from attnscope.reporting import data_lists, export, head_grids, markup, mistakes, summaries
 from attnscope.schema.audit import Audit, AuditedImage
 from attnscope.schema.memorisation import Freezing, Memorisation
 from attnscope.viewer.app import PAGES
@@ -205,6 +206,59 @@ def test_a_file_is_shown_only_while_it_is_the_image_that_was_scored(flawed):
     assert images.draw([row])[0].size == (224, 224)
     images.table.arrays["files"][row] = images.table.arrays["files"][row - 1]
     assert images.draw([row]) == [None]
+
+
+def test_a_lost_file_is_named_and_gets_no_command(show):
+    path = shutil.copytree(ROOT / "tests/fixtures/v2", Path("moved"))
+    images = StepImages(attnscope.open_run(path), 2)["val"]
+    page = show(path, page="Images", image=images.key(int(np.argmin(images.capture_rows))))
+    assert "Its file is not at samples/images" in page.text and "attnscope capture" not in page.text
+
+
+def test_a_map_of_another_class_than_the_answer_names_it():
+    model = resnet()
+    model.fc.bias.data[0] = 99
+    capture = attnscope.capture(model, torch.rand(1, 3, 32, 32), classes=["ant", "bee", "cat", "dog"], target="dog")
+    images = SplitImages(capture, capture.predictions)
+    said = [markup.tiles(images, [0], shown)[0].caption for shown in (None, "gradcam", "chefer")]
+    assert said == [f"said ant, 100%{remark}" for remark in ("", " (map for dog)", " (no chefer map)")]
+    assert captions.at_step(capture, 0, "gradcam") == "step 0, for dog"
+
+
+def test_many_numbered_classes_go_by_their_names_and_obey_the_choice():
+    names = [f"kind-{n}" for n in range(22)]
+    data = TensorDataset(torch.rand(22, 3, 32, 32), torch.arange(22))
+    run = attnscope.capture_run(resnet(num_classes=22), data, "many", classes=names)
+    assert {row[0] for row in summaries.by_class(run.load(), most=22)[1]} == set(names)
+    assert pd.read_csv(export.write_table(run))["class"].tolist() == names
+    partly = replace(run.predictions().task, classes=(), class_order={"kind-21": 21})
+    found = named_evaluation(0, replace(run.predictions(), task=partly))
+    rows = texts(BeautifulSoup(mistakes.confusion(found, markup.no_link, "kind-21"), "html.parser"), "tr")[1:]
+    assert rows and all("kind-21" in row for row in rows)
+
+
+def test_a_segmentation_is_captioned_in_pixels_and_has_no_true_classes():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, padding=1), torch.nn.ReLU(), torch.nn.Conv2d(4, 3, 1))
+    images = StepImages(attnscope.capture_run(model, torch.rand(2, 3, 32, 32), "run"), 0)["all"]
+    assert images.caption(0).endswith("% of the pixels") and images.classes and not images.true_classes
+
+
+def test_patches_lie_on_that_image_of_a_pair_which_the_layer_sees(show):
+    class Pair(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = vit(depth=1)
+
+        def forward(self, before, after):
+            return self.encoder(after) - self.encoder(before)
+
+    run = attnscope.capture_run(Pair(), tuple(torch.rand(2, 1, 3, 32, 32)), "run", full_attention=True)
+    capture, name = run.load(), next(iter(run.info.layers))
+    page = show(run.path, page="Images", image="0", patch_x=0.0, patch_y=0.0)
+    assert page.select_one(".as-picker div")["style"].endswith("left: 50.0%; right: 0.0%")
+    heat = np.hstack([np.zeros((4, 4), np.float32), capture.layers[name].attention[0, 0, 1, 1:].reshape(4, 4)])
+    (expected,) = overlays.draw(capture, [0], heat[None], 336)
+    assert page.select_one("img[alt^=From]")["src"] == overlays.data_uri(expected)
 
 
 def test_an_audit_opens_by_itself(show, cli, flawed):

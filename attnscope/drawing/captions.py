@@ -4,10 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import ImageTable
 from attnscope.tasks import Task
 from attnscope.tasks.multilabel import MultiLabel
 from attnscope.tasks.regression import Regression
+from attnscope.tasks.segmentation import Segmentation
+
+OF_NO_CLASS = ("rollout", "eigencam", "kpcacam", "fem")
+"""The maps that are the same whichever class is asked about."""
 
 
 def with_known_names(task: Task) -> Task:
@@ -15,6 +20,27 @@ def with_known_names(task: Task) -> Task:
     known = {number: name for name, number in task.class_order.items()}
     names = task.classes or [known.get(number, str(number)) for number in range(task.class_count)]
     return replace(task, classes=[name.encode(errors="replace").decode() for name in names])
+
+
+def class_names(capture: Capture) -> list[str]:
+    """Each image's class as a caption names it, where the user's data may only number it."""
+    if capture.labels.dtype.kind != "i":
+        return capture.texts("groups", "replace")
+    known = map(with_known_names(capture.info.task).in_words, capture.labels)
+    return [name or own for name, own in zip(known, capture.texts("groups", "replace"), strict=True)]
+
+
+def explained(capture: Capture, task: Task, row: int, method: str | None) -> str:
+    """The class or output that an image's map explains. Nothing where there is no choice of one."""
+    if method not in capture.maps or method in OF_NO_CLASS or task.class_count < 2 or "targets" not in capture.arrays:
+        return ""
+    return task.class_name(capture.arrays["targets"][row])
+
+
+def at_step(capture: Capture, row: int, method: str | None) -> str:
+    """For a frame among several steps, over which the class that a map explains may change."""
+    name = explained(capture, with_known_names(capture.info.task), row, method)
+    return f"step {capture.step}" + (f", for {name}" if name else "")
 
 
 def _mistakes(task: MultiLabel, labels: np.ndarray, predicted: np.ndarray) -> str:
@@ -34,6 +60,8 @@ def caption(table: ImageTable, task: Task, row: int, unknown_class: str = "") ->
         answer = "the output is not finite"
     elif isinstance(task, Regression):
         return f"true {truth}; {answer}" if truth else answer
+    elif isinstance(task, Segmentation):
+        answer += f" on {metrics['confidence'][row]:.0%} of the pixels"
     elif metrics["correct"][row] == 1:
         answer = f"right, {metrics['confidence'][row]:.0%}"
     elif isinstance(task, MultiLabel):

@@ -116,6 +116,11 @@ class SplitImages:
         names = [*(self.task.classes[number] for number in present), *np.unique(self._unknown_classes).tolist()]
         return list(dict.fromkeys(filter(None, names)))
 
+    @cached_property
+    def true_classes(self) -> list[str]:
+        """`classes`, to choose images by their labels. Empty where no image has one."""
+        return self.classes if (self._true == 1).any() or (self._unknown_classes != "").any() else []
+
     def matching(self, label: str = "", said: str = "", outcome: str = "", search: str = "") -> np.ndarray:
         """[image]: whether it meets every condition that is given.
 
@@ -162,6 +167,21 @@ class SplitImages:
     def caption(self, row: int) -> str:
         return captions.caption(self.table, self.task, row, str(self._unknown_classes[row]))
 
+    def explained(self, row: int, method: str | None) -> str:
+        place = self.capture_rows[row]
+        return captions.explained(self.capture, self.task, place, method) if place >= 0 else ""
+
+    def map_remark(self, row: int, shown: overlays.Shown) -> str:
+        """Where the image lacks the map that is `shown`, or that explains something other than the model's answer."""
+        if shown and self.capture_rows[row] < 0:
+            return "no map"
+        if not isinstance(shown, str):
+            return ""
+        if shown not in self.capture.maps:
+            return f"no {shown} map"
+        name = self.explained(row, shown)
+        return f"map for {name}" if name and name != self.task.in_words(self.table.arrays["predicted"][row]) else ""
+
     def noun(self) -> str:
         """As in "held-out images"."""
         return f"{SPLIT_NAMES[self.capture.split]} images".removeprefix("all ")
@@ -190,8 +210,14 @@ class SplitImages:
     def draw(self, rows: Rows, shown: overlays.Shown = None, side: int = pictures.SIDE) -> list[Image.Image | None]:
         """Under the map that is `shown`, where an image has one. None for one with no map whose file is not at hand."""
         places = self.capture_rows[np.asarray(rows, int)]
-        stored = iter(overlays.draw(self.capture, places[places >= 0], shown, side))
+        is_lacking = isinstance(shown, str) and shown not in self.capture.maps
+        stored = iter(overlays.draw(self.capture, places[places >= 0], None if is_lacking else shown, side))
         return [next(stored) if x >= 0 else self._original(row, side) for row, x in zip(rows, places, strict=True)]
+
+
+def named_evaluation(step: int, scored: Predictions) -> evaluation.Evaluation:
+    """With the classes named as the captions name them."""
+    return evaluation.of_predictions(step, replace(scored, task=captions.with_known_names(scored.task)))
 
 
 class StepImages:
@@ -233,6 +259,5 @@ class StepImages:
         """None where no image has a label."""
         if split not in self._evaluations:
             scored = self[split].predictions
-            named = replace(scored, task=self[split].task) if scored and scored.counted.any() else None
-            self._evaluations[split] = evaluation.of_predictions(self.step, named) if named else None
+            self._evaluations[split] = named_evaluation(self.step, scored) if scored and scored.counted.any() else None
         return self._evaluations[split]

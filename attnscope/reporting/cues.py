@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from attnscope.diagnosis import shortcuts
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.drawing import overlays
+from attnscope.drawing import captions, overlays
 from attnscope.reporting.markup import Tile, parts
 from attnscope.reporting.summaries import Rows
 from attnscope.schema.reliance import ClassSummary, Cue, CueKind, Effect, Reliance
@@ -17,6 +17,10 @@ METHOD = (
     "points by which that moves the share of them that are put in a class that has it, beyond a control edit, with "
     "95% intervals."
 )
+
+
+def _class_name(evidence: Evidence, label: int) -> str:
+    return captions.with_known_names(evidence.info.task).class_name(label)
 
 
 def _points(effect: Effect | None) -> str:
@@ -32,7 +36,7 @@ def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = 
     rows = [
         [
             cue.name,
-            evidence.info.task.class_name(cue.label),
+            _class_name(evidence, cue.label),
             f"{cue.share:.0%}",
             _points(cue.erased),
             _points(cue.pasted),
@@ -78,7 +82,7 @@ def _edit(effect: Effect, verb: str, whose: str, name: str) -> Markup:
 
 
 def _cue(cue: Cue, evidence: Evidence) -> Markup:
-    name = evidence.info.task.class_name(cue.label)
+    name = _class_name(evidence, cue.label)
     edits = (("Erased from", "this class", cue.erased), ("Pasted onto", "other classes", cue.pasted))
     body = Markup().join(_edit(effect, verb, whose, name) for verb, whose, effect in edits if effect)
     standing = STANDINGS[shortcuts.standing(cue, evidence)].capitalize()
@@ -93,7 +97,7 @@ def most_reliant_first(reliance: Reliance) -> list[ClassSummary]:
 def of_class(summary: ClassSummary, reliance: Reliance, evidence: Evidence) -> Markup:
     """One class's mean map and recurring patches, and each of its cues before and after the edit."""
     own = sorted((cue for cue in reliance.cues if cue.label == summary.label), key=shortcuts.is_relied_on, reverse=True)
-    heading = parts.title(evidence.info.task.class_name(summary.label))
+    heading = parts.title(_class_name(evidence, summary.label))
     return Markup().join([heading, _class_row(summary, reliance, 104), *(_cue(cue, evidence) for cue in own)])
 
 
@@ -102,5 +106,5 @@ def section(evidence: Evidence) -> Markup:
     opening = parts.text(extent(evidence))
     if not (reliance := evidence.reliance) or not (rows := table(evidence)):
         return opening
-    strips = (_class_row(x, reliance, 100, evidence.info.task.class_name(x.label)) for x in reliance.classes)
+    strips = (_class_row(x, reliance, 100, _class_name(evidence, x.label)) for x in reliance.classes)
     return Markup().join([opening, *strips, parts.aside(METHOD), parts.table(*rows)])

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,8 +50,11 @@ class DataList:
     explanation: str
     sets: list[list[Listed]]
     """Images that belong together. A likely wrong label stands alone."""
+    if_empty: str = "none"
 
     def extent(self) -> str:
+        if not self.sets:
+            return self.if_empty
         count = sum(map(len, self.sets))
         images = f"{count:,} image{'s' * (count != 1)}"
         return images if count == len(self.sets) else f"{images} in {len(self.sets):,} set{'s' * (len(self.sets) > 1)}"
@@ -63,7 +66,7 @@ class DataList:
             name = image.file if "/" in search else short_name(image.file)
             return label in ("", image.about.label) and search.strip().lower() in name.lower()
 
-        return DataList(self.title, self.explanation, [images for images in self.sets if any(map(fits, images))])
+        return replace(self, sets=[images for images in self.sets if any(map(fits, images))])
 
     def as_csv(self) -> bytes:
         from attnscope.data.csv_lists import (
@@ -95,7 +98,7 @@ def wrong_labels(evidence: Evidence) -> DataList:
         "Images that the model stays sure belong to another class, the surest first. Each is a wrong label or a hard "
         "case. Only a model with one class for each image, which is accurate and not overconfident, can tell."
     )
-    return DataList("Likely wrong labels", explanation, sets)
+    return DataList("Likely wrong labels", explanation, sets, "none that this model can tell")
 
 
 def tile(image: Listed, folder: Path, step: StepImages | None, link: Link = no_link) -> Tile:

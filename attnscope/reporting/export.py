@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from attnscope.data.csv_lists import as_text
-from attnscope.drawing import overlays, series
+from attnscope.drawing import captions, overlays, series
 from attnscope.errors import RunError
 from attnscope.progress import counting
 from attnscope.schema.capture import Capture
@@ -32,13 +32,17 @@ def _with_all_scored(run: Run, capture: Capture) -> "pd.DataFrame":
     """The capture's table, and after it the images that were scored and have no map."""
     import pandas as pd
 
+    task, mapped = captions.with_known_names(capture.info.task), capture.table()
+    mapped["class"] = captions.class_names(capture)
+    if "predicted" in mapped:
+        mapped["predicted"] = list(map(task.in_words, np.asarray(capture.arrays["predicted"])))
     if (scored := run.predictions_for(capture)) is None or len(scored) <= len(capture):
-        return capture.table()
+        return mapped
     rows = np.flatnonzero(~np.isin(scored.arrays["positions"], capture.arrays["positions"]))
     columns = {"file": np.array(scored.texts("files", "replace"))[rows].tolist()}
     for name, answers in (("class", scored.labels), ("predicted", scored.predicted)):
-        columns[name] = list(map(scored.task.in_words, answers[rows]))
-    return pd.concat([capture.table(), pd.DataFrame(columns | {k: x[rows] for k, x in scored.metrics.items()})])
+        columns[name] = list(map(task.in_words, answers[rows]))
+    return pd.concat([mapped, pd.DataFrame(columns | {k: x[rows] for k, x in scored.metrics.items()})])
 
 
 def write_table(run: Run, out: Path | None = None, step: int | None = None) -> Path:

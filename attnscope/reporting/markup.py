@@ -38,16 +38,22 @@ class Cell(NamedTuple):
 
 
 def tiles(images: SplitImages, rows: Rows, shown: overlays.Shown, link: Link = no_link) -> list[Tile]:
-    """Each image with its name and the model's answer. One that lacks the map that is `shown` says so."""
+    """Each image with its name and the model's answer. A map that is lacking, or of another class, is named."""
     return [
         Tile(
             picture,
-            images.caption(row) + (" (no map)" if shown and images.capture_rows[row] < 0 else ""),
+            images.caption(row) + (f" ({remark})" if (remark := images.map_remark(row, shown)) else ""),
             images.table.image_name(row),
             link(page="Images", split=images.capture.split, image=images.key(row)),
         )
         for row, picture in zip(rows, images.draw(rows, shown), strict=True)
     ]
+
+
+def map_tiles(images: SplitImages, rows: Rows, method: str) -> list[Tile]:
+    """The maps alone, to go with the `tiles` of the bare images."""
+    drawn = zip(rows, images.draw(rows, method), strict=True)
+    return [Tile(picture, images.map_remark(row, method)) for row, picture in drawn]
 
 
 def _gradient() -> str:

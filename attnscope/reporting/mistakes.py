@@ -19,12 +19,16 @@ def _tint(share: float) -> str:
     return f"background: rgb(59 130 196 / {0.08 + 0.77 * share:.2f})"
 
 
-def _commonest(counts: np.ndarray, names: list[str], link: Link) -> Markup:
-    mistakes = counts - np.diag(counts.diagonal())
+def _commonest(counts: np.ndarray, names: list[str], link: Link, chosen: str) -> Markup:
+    """Of the class that is `chosen`, both its misses and its false alarms."""
+    is_chosen = np.array([chosen in ("", name) for name in names])
+    mistakes = (counts - np.diag(counts.diagonal())) * (is_chosen | is_chosen[:, None])
     cells = sorted(np.argwhere(mistakes).tolist(), key=lambda cell: -mistakes[cell[0], cell[1]])[:MOST_NAMED]
     rows = [[names[a], names[b], _count(mistakes[a, b], link, label=names[a], said=names[b])] for a, b in cells]
-    heading = parts.heading("The commonest mistakes", f"A matrix of {len(names):,} classes would be too large to read.")
-    return heading + parts.table(["True class", "The model's answer", "Images"], rows)
+    title = "The commonest mistakes" + (f" with '{chosen}'" if chosen else "")
+    heading = parts.heading(title, f"A matrix of {len(names):,} classes would be too large to read.")
+    body = parts.table(["True class", "The model's answer", "Images"], rows) if rows else parts.text("There are none.")
+    return heading + body
 
 
 def confusion(found: Evaluation, link: Link, chosen: str = "") -> Markup:
@@ -33,7 +37,7 @@ def confusion(found: Evaluation, link: Link, chosen: str = "") -> Markup:
         return Markup()
     names = [figures.name for figures in found.classes]
     if len(names) > MOST_NAMED:
-        return _commonest(counts, names, link)
+        return _commonest(counts, names, link, chosen)
     headers = [
         Cell(short, hint=name, is_chosen=name == chosen)
         for name, short in zip(names, shortened(names, LONGEST_NAME), strict=True)

@@ -9,10 +9,10 @@ from markupsafe import Markup
 from attnscope import plots
 from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.drawing import overlays, series
-from attnscope.drawing.split_images import Rows, SplitImages, StepImages
+from attnscope.drawing import captions, overlays, series
+from attnscope.drawing.split_images import Rows, SplitImages, StepImages, named_evaluation
 from attnscope.reporting import cues, data_lists, figure_tables, head_grids, performance, questions, summaries
-from attnscope.reporting.markup import Tile, parts, templates, tiles
+from attnscope.reporting.markup import Tile, map_tiles, parts, templates, tiles
 from attnscope.schema.capture import Capture
 from attnscope.schema.predictions import Predictions
 from attnscope.store import exports
@@ -37,7 +37,7 @@ def tables(captures: dict[str, Capture], predictions: dict[str, Predictions]) ->
 def gallery(images: SplitImages, rows: Rows) -> Markup:
     """The images, and under them each of their maps."""
     strips = [parts.row(tiles(images, rows, None), TILE)]
-    strips += [parts.row(list(map(Tile, images.draw(rows, x))), TILE, x) for x in images.capture.maps]
+    strips += [parts.row(map_tiles(images, rows, x), TILE, x) for x in images.capture.maps]
     return parts.together(Markup().join([*strips, parts.scale()]))
 
 
@@ -51,8 +51,7 @@ def _worst_mistakes(images: SplitImages) -> Markup:
     method = images.capture.primary_method
     strips = [parts.row(tiles(images, rows, None), TILE, f"By their loss, among {images.scored_extent()}.")]
     if method and (images.capture_rows[rows] >= 0).any():
-        drawn = zip(images.draw(rows, method), images.capture_rows[rows], strict=True)
-        strips.append(parts.row([Tile(x, "no map" if place < 0 else "") for x, place in drawn], TILE, method))
+        strips.append(parts.row(map_tiles(images, rows, method), TILE, method))
     return parts.together(Markup().join(strips))
 
 
@@ -61,7 +60,7 @@ def _filmstrips(run: Run, last: Capture) -> Markup:
     captures = series.with_map(run, run.whole_steps() or [last.step], last.split, method, 8)
     strips = [
         parts.row(
-            [Tile(overlays.draw(capture, [row], method)[0], f"step {capture.step}") for capture in captures],
+            [Tile(overlays.draw(x, [row], method)[0], captions.at_step(x, row, method)) for x in captures],
             TILE,
             f"{method} on {last.image_name(row)}. At the end, {series.caption(last, row)}",
         )
@@ -100,7 +99,8 @@ def _data(evidence: Evidence, step: StepImages) -> Markup:
     return Markup().join(map(parts.together, blocks)) or nothing
 
 
-def _performance(best: evaluation.Evaluation, has_steps: bool) -> Markup:
+def _performance(found: evaluation.Evaluation, has_steps: bool) -> Markup:
+    best = named_evaluation(found.step, found.predictions)
     notes = ["Ranges in brackets are 95% intervals: how far a figure could move on other images of the same kind."]
     if has_steps:
         notes.append("The step was chosen on these images, so its figures lean a little to the hopeful side.")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from attnscope.drawing import captions
 from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.errors import some
 from attnscope.intervals import mean_interval
@@ -104,12 +105,12 @@ def metrics(captures: Mapping[str, Capture], predictions: Mapping[str, Predictio
 
 
 def by_class(capture: Capture, most: int = 20) -> Rows | None:
-    targets = np.array(capture.target_names)
+    targets = np.array(captions.class_names(capture))
     if capture.labels.dtype.kind != "i" or not 1 < len(classes := np.unique(targets).tolist()) <= most:
         return None
     names = [name for name in _shown(capture) if name.endswith(("correct", "scatter", "stability"))][:4]
     rows = [[c, *(f"{mean_interval(capture.metrics[n][targets == c]):.2f}" for n in names)] for c in classes]
-    return ["Class", *map(title, names)], rows
+    return (["Class", *map(title, names)], rows) if names else None
 
 
 def ranking(capture: Capture) -> Rows | None:

@@ -63,7 +63,7 @@ def _change_run(name: str, path: Path) -> None:
     try:
         run = runs.opened(path)
         split = before.split if before.split in run.splits else ""
-        classes = runs.images_at(run, run.load().step)[split or run.splits[0]].classes if before.label else []
+        classes = runs.images_at(run, run.load().step)[split or run.splits[0]].true_classes if before.label else []
         kept = {"split": split, "label": before.label if before.label in classes else ""}
     except AttnscopeError:  # Its page names the cause.
         pass

@@ -88,7 +88,7 @@ def _maps(view: View, others: dict[str, Run]) -> None:
     with st.container(horizontal=True):
         methods = list(dict.fromkeys(method for x in splits.values() for method in x.capture.maps))
         wanted = controls.box("Map", "map", ["", *methods], words=lambda name: name or "each run's own")
-        kept = first.matching(controls.of_class(first.classes), search=controls.search())
+        kept = first.matching(controls.of_class(first.true_classes), search=controls.search())
     kept &= (first.capture_rows >= 0) & (np.array(list(places.values())) >= 0).all(0)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(kept))
     rows = rows[controls.sheet(len(rows), SHEET, f"{first.noun()} with maps in every run")]
@@ -111,6 +111,7 @@ def _scores(view: View, every: dict[str, Run]) -> None:
     key, alike = task.score_key, {name: x for name, x in every.items() if x.info.task.score_name == task.score_name}
     curves = {name: run.curves() for name, run in alike.items() if len(run.steps) > 1}
     lines = {name: (x["step"], x[f"{view.split}/{key}"]) for name, x in curves.items() if f"{view.split}/{key}" in x}
+    lines = {name: line for name, line in lines.items() if np.isfinite(line[1]).any()}
     if not lines:
         return
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(lines)}

@@ -42,7 +42,7 @@ def _lists(lists: dict[str, DataList], controls: Controls, folder: Path, step: S
     kind = controls.value("listing", list(lists), next((name for name, x in lists.items() if x.sets), None))
     tabs = [
         Cell(
-            f"{x.title}: {x.extent() if x.sets else 'none'}",
+            f"{x.title}: {x.extent()}",
             controls.selection.link(listing=name),
             is_chosen=name == kind,
         )

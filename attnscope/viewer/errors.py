@@ -42,7 +42,7 @@ def _values(view: View, found: Evaluation) -> None:
             for row in shown
         ]
         with st.container(width=340):
-            st.html(parts.heading(title, f"{extent}The line is exactly right. Click a dot for its image."))
+            st.html(parts.heading(title, f"{extent}Right answers lie on the line. Click a dot for its image."))
             charts.true_against_predicted(
                 f"values {output}", points, lambda point: {"page": "Images", "image": images.key(int(point["row"]))}
             )
@@ -66,13 +66,13 @@ def show(view: View) -> None:
     link = view.selection.unfiltered().link
     _scope(view, found)
     figures = st.container(horizontal=True, gap="large")
-    label = view.controls.of_class(view.images.classes)
+    label = view.controls.of_class(list(dict.fromkeys(x.name for x in found.classes)))
     with figures:
         if matrix := mistakes.confusion(found, link, label):
             st.html(matrix, width="content")
         if found.calibration:
             with st.container(width=300):
-                st.html(parts.heading("Calibration", "On the line, it is as sure as it should be."))
+                st.html(parts.heading("Calibration", "Dots below the line are too sure, those above too unsure."))
                 charts.calibration(found.calibration)
         if found.errors:
             _values(view, found)

@@ -24,10 +24,11 @@ def _head(view: View) -> Head | None:
 
 def _filters(view: View) -> dict[str, str]:
     controls, images = view.controls, view.images
-    filters = {"label": controls.of_class(images.classes)}
+    filters = {"label": controls.of_class(images.true_classes)}
     if "correct" in images.table.metrics:
         filters["said"] = controls.of_class(images.classes, "The model said", "said")
-        filters["outcome"] = controls.box("Answer", "outcome", ["", "right", "wrong"], words=lambda x: x or "all")
+        if images.true_classes:
+            filters["outcome"] = controls.box("Answer", "outcome", ["", "right", "wrong"], words=lambda x: x or "all")
     return filters | {"search": controls.search()}
 
 

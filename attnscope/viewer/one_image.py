@@ -6,7 +6,7 @@ import numpy as np
 import streamlit as st
 from markupsafe import Markup
 
-from attnscope.drawing import overlays, series
+from attnscope.drawing import captions, overlays, series
 from attnscope.metrics.table import explain, title
 from attnscope.reporting.markup import Cell, Tile, parts
 from attnscope.viewer.view import View
@@ -14,10 +14,15 @@ from attnscope.viewer.view import View
 LARGE, MEDIUM, SMALL = 336, 104, 88
 
 
-def _how_to_get_a_map(view: View, row: int) -> None:
-    info, file = view.capture.info, view.images.file(row)
-    st.html(parts.text(f"This image has no stored map: only {view.images.mapped_extent()} got maps. To make one:"))
+def _without_a_map(view: View, row: int) -> None:
+    info, file, (picture,) = view.capture.info, view.images.file(row), view.images.draw([row])
+    opening = f"This image has no stored map: only {view.images.mapped_extent()} got maps."
     path = str(view.images.folder / file).encode(errors="replace").decode()
+    st.html(parts.row([Tile(picture, "image" if picture else "the run keeps no copy of it")], 224))
+    if file and not picture:
+        st.html(parts.text(f"{opening} Its file is not at {path}, or has changed since it was scored."))
+        return
+    st.html(parts.text(f"{opening} To make one:"))
     if file and info.train_config:
         command, remark = ["attnscope", "capture", str(view.run.folder.best_checkpoint), path], "the best step's"
         st.code(shlex.join(command).encode(errors="replace").decode(), "bash", wrap_lines=True)
@@ -30,13 +35,24 @@ def _how_to_get_a_map(view: View, row: int) -> None:
     st.html(parts.aside(f"That uses {remark} weights. {more}"))
 
 
+def _every_map(view: View, row: int, place: int) -> None:
+    """`place` is the image's row in the capture."""
+    images, capture = view.images, view.capture
+    drawn = [Tile(images.draw([row])[0], "; ".join(filter(None, ("image", overlays.mask_remark(capture, place)))))]
+    for method in capture.maps:
+        words = " for ".join(filter(None, (method, images.explained(row, method))))
+        words += ": empty, with no positive part" * bool(capture.metrics[f"{method}.empty"][place])
+        drawn.append(Tile(images.draw([row], method)[0], words))
+    st.html(parts.row(drawn, 224))
+
+
 def _filmstrip(view: View, row: int) -> None:
     st.html(parts.title("Over training"))
     method = view.choose_method(series.method_over_steps(view.run.curves(), view.capture))
     frames = [
         Tile(
             overlays.draw(capture, [row], method, MEDIUM)[0],
-            f"step {capture.step}",
+            captions.at_step(capture, row, method),
             href=view.selection.link(step=None if capture.step == view.steps[-1] else capture.step),
         )
         for capture in series.with_map(view.run, view.steps, view.split, method, 9)
@@ -44,7 +60,13 @@ def _filmstrip(view: View, row: int) -> None:
     st.html(parts.row(frames, MEDIUM))
 
 
-def _picker(view: View, row: int, grid: tuple[int, int], chosen: tuple[int, int]) -> Markup:
+def _images_beside(maps: np.ndarray, width: int) -> tuple[int, int]:
+    """Of images side by side, how many lie left and right of the one that a layer's [head, y, x] `maps` fill."""
+    totals = np.nansum(maps, (0, 1)).reshape(-1, width).sum(1)
+    return int(totals.argmax()), len(totals) - 1 - int(totals.argmax())
+
+
+def _picker(view: View, row: int, grid: tuple[int, int], chosen: tuple[int, int], beside: tuple[int, int]) -> Markup:
     """The image under a link for each patch."""
     patch = Markup('<a href="{}" class="{}" aria-label="row {}, column {}"></a>')
     patches = (
@@ -57,9 +79,9 @@ def _picker(view: View, row: int, grid: tuple[int, int], chosen: tuple[int, int]
         for y, x in np.ndindex(grid)
     )
     source = overlays.data_uri(overlays.draw(view.capture, [row], None, LARGE)[0])
-    cells = Markup('<div style="grid-template-columns: repeat({}, 1fr)">{}</div>').format(
-        grid[1], Markup().join(patches)
-    )
+    left, right = (count / (sum(beside) + 1) for count in beside)
+    style = f"grid-template-columns: repeat({grid[1]}, 1fr); left: {left:.1%}; right: {right:.1%}"
+    cells = Markup('<div style="{}">{}</div>').format(style, Markup().join(patches))
     return Markup('<div class="as-picker"><img src="{}" alt="">{}</div>').format(source, cells)
 
 
@@ -88,9 +110,11 @@ def _patch(view: View, row: int) -> None:
     y, x = _cell(view.selection.patch_y, grid[0]), _cell(view.selection.patch_x, grid[1])
     looks = capture.arrays[f"layers/{name}/attention"][row, head, layout.query_prefix + y * grid[1] + x]
     heat = looks[layout.key_prefix :].reshape(layout.key_grid)
+    beside = _images_beside(capture.arrays[f"layers/{name}/maps"][row], heat.shape[1])
+    heat = np.pad(heat, [(0, 0), np.multiply(beside, heat.shape[1])])
     caption = f"From row {y}, column {x}. {looks[: layout.key_prefix].sum():.0%} goes to prefix tokens."
     with st.container(horizontal=True):
-        st.html(_picker(view, row, grid, (y, x)), width=LARGE)
+        st.html(_picker(view, row, grid, (y, x), beside), width=LARGE)
         st.html(parts.row([Tile(overlays.draw(capture, [row], heat[None], LARGE)[0], caption)], LARGE), width=LARGE)
 
 
@@ -116,14 +140,9 @@ def show(view: View, row: int) -> None:
     back = parts.links([Cell("Back to the gallery", view.selection.link(image=""))])
     st.html(back + parts.title(images.table.image_name(row)) + parts.text(images.caption(row) + view.at_step))
     if place < 0:
-        st.html(parts.row([Tile(images.draw([row])[0], "image")], 224))
-        _how_to_get_a_map(view, row)
+        _without_a_map(view, row)
     else:
-        captions = {None: "; ".join(filter(None, ("image", overlays.mask_remark(capture, place))))} | {
-            method: method + ": empty, with no positive part" * bool(capture.metrics[f"{method}.empty"][place])
-            for method in capture.maps
-        }
-        st.html(parts.row([Tile(images.draw([row], shown)[0], words) for shown, words in captions.items()], 224))
+        _every_map(view, row, place)
         if len(view.steps) > 1 and capture.maps:
             _filmstrip(view, place)
         if capture.layers:

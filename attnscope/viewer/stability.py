@@ -6,7 +6,7 @@ import streamlit as st
 from attnscope.drawing import series
 from attnscope.intervals import mean_interval
 from attnscope.metrics.table import explain, title
-from attnscope.reporting.markup import Tile, parts, tiles
+from attnscope.reporting.markup import map_tiles, parts, tiles
 from attnscope.viewer.view import View
 
 SHEET, TILE = 6, 122
@@ -28,7 +28,7 @@ def _table(view: View, method: str, kept: np.ndarray) -> None:
 def show(view: View) -> None:
     capture, images = view.capture, view.images
     with st.container(horizontal=True):
-        method, label = view.choose_method(), view.controls.of_class(images.classes)
+        method, label = view.choose_method(), view.controls.of_class(images.true_classes)
         kept = images.matching(label, search=view.controls.search())[images.mapped]
     if method is None or f"{method}.neighbour_stability" not in capture.metrics:
         st.info("This step has no map to compare.")
@@ -45,7 +45,10 @@ def show(view: View) -> None:
     for row in rows[view.controls.sheet(len(rows), SHEET, "pairs")].tolist():
         pair = images.mapped[[row, neighbours[row]]]
         bare = tiles(images, pair, None, view.selection.link)
-        maps = [Tile(image, method, href=x.href) for image, x in zip(images.draw(pair, method), bare, strict=True)]
-        heading = f"Stability {scores[row]:.2f}" if np.isfinite(scores[row]) else "Stability undefined: a map is flat"
+        maps = [
+            tile._replace(caption=f"{method} {tile.caption}".strip(), href=x.href)
+            for tile, x in zip(map_tiles(images, pair, method), bare, strict=True)
+        ]
+        heading = f"Stability {scores[row]:.2f}" if np.isfinite(scores[row]) else "Undefined: a map is flat or empty"
         boxes.append((4 * (TILE + 6), parts.row([bare[0], *maps, bare[1]], TILE, heading)))
     st.html(parts.boxes(boxes))
