@@ -38,7 +38,7 @@ def test_the_main_job_ends_with_a_table_a_picture_and_the_next_command(cli):
         (["capture", MODEL, IMAGES, "--device", "abacus"], "cannot be used"),
         (["train", IMAGES, "--model", "vitt"], "named recipes"),
         (["diagnose", "empty"], "not a run"),
-        (["view", "nowhere"], "not a folder"),
+        (["view", "nowhere"], "neither a folder"),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(cli, arguments, cause):
@@ -93,7 +93,16 @@ def test_help_imports_nothing_heavy():
 
 
 def test_nothing_after_capture_imports_torch(runs):
-    with_torch = ("engine", "models", "reliance", "workflows", "training", "__main__.py")
+    with_torch = (
+        "engine",
+        "models",
+        "reliance",
+        "memorisation.py",
+        "workflows",
+        "training",
+        "improving",
+        "__main__.py",
+    )
     paths = (path.relative_to(ROOT) for path in (ROOT / "attnscope").rglob("*.py"))
     modules = [".".join(path.with_suffix("").parts) for path in paths if path.parts[1] not in with_torch]
     run = str(runs / "vit")

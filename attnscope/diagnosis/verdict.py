@@ -40,6 +40,8 @@ def _lacking(evidence: Evidence) -> Finding | None:
     counts = [int(x.counted.sum()) if x else 0 for x in (train, held_out)]
     if evidence.main.logits is None:
         what, step = "The model has no classification head.", "Capture the model with its head."
+    elif evidence.info.task_name == "segmentation":
+        what, step = "A segmentation model is mapped, and not scored.", "Look at its maps."
     elif not train or not held_out:
         what = "It takes both training and held-out images to see a gap."
         step = "Give both train/ and val/ folders of class folders, or name the splits with --splits."

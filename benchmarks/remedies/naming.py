@@ -5,6 +5,7 @@ python -m benchmarks.remedies.naming DATA WORK
 
 import shutil
 from collections import defaultdict
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -43,13 +44,22 @@ def balanced_accuracy(model, inputs, labels):
     return float(np.mean([is_right[labels == label].float().mean() for label in labels.unique()]))
 
 
-def measured(case, data, work):
-    model, (_, *splits) = planting.model_of(case, data, work), planting.images(case.problem, case.side, data)
-    shutil.rmtree(folder := work / "named" / case.name, ignore_errors=True)
-    # A Recorder would measure only the runs that overfit. Shortcuts are not the question here.
+@contextmanager
+def always_measuring():
+    """A Recorder would measure only the runs that overfit. Its other checks are not the question here."""
     with (
         mock.patch("attnscope.workflows.closing.verdict", by_scores=lambda evidence: Diagnosis("overfitting", "")),
         mock.patch("attnscope.reliance.measure", return_value=Reliance()),
+        mock.patch("attnscope.workflows.image_audit.of_sources", return_value=attnscope.Audit({})),
+    ):
+        yield
+
+
+def measured(case, data, work):
+    model, (_, *splits) = planting.model_of(case, data, work), planting.images(case.problem, case.side, data)
+    shutil.rmtree(folder := work / "named" / case.name, ignore_errors=True)
+    with (
+        always_measuring(),
         attnscope.Recorder(model, folder, *(TensorDataset(*x) for x in splits), probes=8, quiet=True) as recorder,
     ):
         recorder.record(1)
