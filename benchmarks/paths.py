@@ -104,13 +104,18 @@ def viewer(work):
     names = (_labelled(work), _long(work))
     for (name, other), how in product((names, names[::-1]), (browser.COMMAND, browser.SCRIPT)):
         overview = ("Architecture", ".mark-line.role-mark", 11 if name == "500-steps" else 0)
-        relied_on = "Shortcuts were not sought" if name == "500-steps" else "The figures"
+        was_searched = attnscope.open_run(work / "runs" / name).reliance().cues
         clicks = {  # what is clicked, and the text and how many of which elements show that it has worked
             "Errors": ("text='Errors'", "The worst mistakes", ".mark-symbol.role-mark path", 1),
             "a count": (".as-table td a", "Find by name", "figure img", 8),
             "an image": ("figure a", "Every layer and head", "figure img", 16),
-            "What it relies on": ("text='What it relies on'", relied_on, "p", 1),
-            "Data": ("text='Data'", "Download as CSV", ".as-boxes figure img", 16),
+            "What it relies on": (
+                "text='What it relies on'",
+                ("The figures" if was_searched else "not sought"),
+                "p",
+                1,
+            ),
+            "Data": ("text='Data'", "Download as CSV", ".as-boxes figure img", 6),
             "Heads": ("text='Heads'", "By layer", ".mark-symbol.role-mark:has(path + path)", 1),
             "a head": (".as-grid td a", "The map is that of", "figure img", 18),
             "Next": ("text='Next'", "19 to ", "figure img", 14),

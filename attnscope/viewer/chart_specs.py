@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 import altair as alt
+import pandas  # noqa: F401 (Altair would use it even while the preloading thread is half-way through importing it)
 
 from attnscope.drawing.series import CORNERS
 
