@@ -118,9 +118,8 @@ def measure(
         layers = dict(zip(heads, by_layer, strict=True))
         train_images, held_out_images = (len(side.labels) for side in sides)
         found = Memorisation(whole, layers, train_images=train_images, held_out_images=held_out_images)
-        if (
-            not engine.plan.layers
-        ):  # A frozen stage upsets all the others, so the one that memorised does not stand out.
+        if not engine.plan.layers:
+            # A frozen stage upsets all the others, so the one that memorised does not stand out.
             return replace(found, is_of_attention=False)
         named = suspects(layers)
         ranked = list(dict.fromkeys(named + sorted(layers, key=lambda name: -layers[name].memorisation.mean)))

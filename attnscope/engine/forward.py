@@ -143,7 +143,7 @@ class Pass:
         if not reduction:
             return run()
         in_graph, bias = "attention_gradient" in self.needs, call.bias()
-        scale = call.query.shape[-1] ** -0.5 if call.scale is None else call.scale
+        scale = call.score_scale
         results = []
         with torch.autocast(self.images.device.type, enabled=False):
             query, key, value = (call.spread(x).flatten(0, -3).float() for x in (call.query, call.key, call.value))

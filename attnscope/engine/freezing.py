@@ -28,8 +28,7 @@ def _places(site: AttentionSite, shape: torch.Size, device: torch.device) -> Ten
 
 
 def _matrices(call: Fused) -> Tensor:
-    scale = call.query.shape[-1] ** -0.5 if call.scale is None else call.scale
-    scores, bias = call.spread(call.query).float() @ call.spread(call.key).float().mT * scale, call.bias()
+    scores, bias = call.spread(call.query).float() @ call.spread(call.key).float().mT * call.score_scale, call.bias()
     return (scores if bias is None else scores + bias).softmax(-1).nan_to_num()
 
 

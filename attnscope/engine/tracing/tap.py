@@ -50,6 +50,11 @@ class Fused:
         leading = leading if self.enable_gqa else torch.broadcast_shapes(leading, self.key.shape[:-2])
         return torch.Size((*leading, self.query.shape[-2], self.key.shape[-2]))
 
+    @property
+    def score_scale(self) -> float:
+        """What the product of queries and keys is multiplied by."""
+        return self.query.shape[-1] ** -0.5 if self.scale is None else self.scale
+
     def spread(self, tensor: Tensor) -> Tensor:
         """Queries, keys or values, with one entry for each matrix."""
         if self.enable_gqa:
