@@ -1,4 +1,4 @@
-"""Matplotlib figures of runs and captures, for notebooks, the report and the contact sheet."""
+"""Matplotlib figures of runs and captures, for notebooks and the report."""
 
 import io
 import os
@@ -10,15 +10,13 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 
 from attnscope import random_state
 from attnscope.diagnosis import whole_evidence
 from attnscope.diagnosis.evaluation import Evaluation, evaluate
 from attnscope.diagnosis.verdict import judge
-from attnscope.drawing import evaluation_panels, series
-from attnscope.drawing import overlays as drawing
+from attnscope.drawing import evaluation_panels, series, sheet
 from attnscope.errors import InputError
 from attnscope.metrics.table import explain, title
 from attnscope.schema.capture import HEAD_METRICS, Capture
@@ -26,6 +24,7 @@ from attnscope.store.reader import Run, open_run
 
 AnyRun = Run | str | os.PathLike[str]
 AS_TEXT: dict[str, Any] = {"parse_math": False}
+DPI = 110
 
 
 class Figure(matplotlib.figure.Figure):
@@ -34,7 +33,7 @@ class Figure(matplotlib.figure.Figure):
     def _repr_png_(self) -> bytes:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            self.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+            self.savefig(buffer := io.BytesIO(), format="png", dpi=DPI)
         return buffer.getvalue()
 
 
@@ -59,25 +58,11 @@ def overlays(
         rows: Which images. By default some of each class.
         methods: Which maps. By default all.
     """
-    capture = _capture(source)
-    shown = [None, *(capture.maps if methods is None else methods)]
-    chosen = list(series.examples(capture, 16 if len(shown) <= 2 else 8) if rows is None else rows)
-    columns = min(len(chosen), 8)
-    height = -(-len(chosen) // columns) * len(shown)
-    figure = Figure((1.55 * columns + 1.2, 1.65 * height + 0.2), layout="constrained")
-    axes = figure.subplots(height, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
-    for line, method in enumerate(shown):
-        for number, image in enumerate(drawing.draw(capture, chosen, method)):
-            cell = axes[number // columns * len(shown) + line, number % columns]
-            cell.imshow(image)
-            if method is None:
-                cell.set_title(series.caption(capture, chosen[number])[:56].replace(": ", "\n"), fontsize=8, **AS_TEXT)
-            elif number % columns == 0:
-                cell.set_ylabel(method, **AS_TEXT)
-    scale = ScalarMappable(LogNorm(drawing.TICKS[0], drawing.TICKS[-1]), drawing.COLOURS)
-    bar = figure.colorbar(scale, ax=axes, label=drawing.SCALE_LABEL, shrink=min(2 / height, 1), pad=0.01)
-    bar.set_ticks(drawing.TICKS, labels=[f"{tick}×" for tick in drawing.TICKS])
-    bar.minorticks_off()
+    image = sheet.draw(_capture(source), rows, methods)
+    figure = Figure((image.width / DPI, image.height / DPI))
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    axes.imshow(image)
     return figure
 
 

@@ -21,28 +21,6 @@ from benchmarks.timing import DEVICE, SCALE, command, race, seconds
 SAMPLE = Path(__file__).parents[1] / "samples/ckpt.pt"
 
 
-def command_line(work):
-    folder, model, images = (
-        timing.jpegs(work / "photos", 2000),
-        timing.model("ViT-S"),
-        timing.tensors(min(250 * SCALE, 2000)),
-    )
-    attnscope.capture(model, images[: 16 * SCALE])
-    engine = [seconds(lambda: attnscope.capture(model, images))]
-    name = [timing.WEIGHTS["ViT-S"]]
-    if not timing.is_trained("ViT-S"):
-        torch.save(model.state_dict(), work / "vit.pt")
-        name = [work / "vit.pt", "--arch", *name, "--size", 224, "--mean", 0.5, "--std", 0.5]
-    whole, _ = command("capture", *name, folder, "--method", "rollout", "--out", tempfile.mkdtemp(dir=work))
-    engine = 2000 / len(images) * statistics.mean([*engine, seconds(lambda: attnscope.capture(model, images))])
-    result = f"{whole / engine:.2f}× ({whole:.3g} s against {engine:.3g} s)"
-    yield (
-        "`attnscope capture`, ViT-S on 2,000 JPEGs with stability, against ready tensors",
-        "at most 1.3× the time",
-        result,
-    )
-
-
 def _many(work, count):
     shutil.rmtree(out := work / f"runs/{count}-images", ignore_errors=True)
     return command("capture", SAMPLE, timing.jpegs(work / f"small-{count}", count, (128, 128)), "--out", out)

@@ -21,6 +21,8 @@ from attnscope.models import small_models  # noqa: F401
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 SCALE = 1 if DEVICE.type == "cpu" else 16
 """How many times more images, and larger batches, the device is given."""
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+"""How often whole commands take turns."""
 WEIGHTS = {
     "ResNet-18": "resnet18.a1_in1k",
     "ResNet-50": "resnet50.a1_in1k",

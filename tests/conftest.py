@@ -24,8 +24,9 @@ torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, Tru
 
 
 @pytest.fixture(autouse=True)
-def _apart(tmp_path, monkeypatch):
+def _apart(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ATTNSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
     torch.manual_seed(0)
 
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from attnscope.auditing import candidates, comparing
 from attnscope.auditing.candidates import Candidates
@@ -50,7 +49,8 @@ class Families(NamedTuple):
 def connected(count: int, pairs: Iterable[np.ndarray]) -> np.ndarray:
     """[image]: a number shared by those of `count` images that any chain of [pair, 2] `pairs` links."""
     links = np.vstack([np.zeros((0, 2), int), *pairs])
-    return connected_components(coo_array((np.ones(len(links)), tuple(links.T)), (count, count)), directed=False)[1]
+    graph = scipy.sparse.coo_array((np.ones(len(links)), tuple(links.T)), (count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def sharing(keys: Iterable[object]) -> np.ndarray:

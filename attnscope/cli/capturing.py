@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from attnscope.cli import options
+from attnscope.cli import importing, options
 from attnscope.errors import InputError, RunError, first_line
 
 
@@ -43,6 +43,9 @@ def capture(
     masks: options.Masks = None,
     full_attention: Annotated[bool, Option("--full-attention", help="Keep every attention matrix.")] = False,
     faithfulness: Annotated[bool, Option("--faithfulness", help="Rank the maps by deletion and insertion.")] = False,
+    stability: Annotated[
+        bool, Option("--stability", help="Measure stability across views on 64 images, though fewer would do.")
+    ] = False,
     weights: Annotated[str | None, Option(help="Which weights of a checkpoint, such as model_ema.")] = None,
     size: Annotated[str | None, Option(help="The input size: 224, or HEIGHTxWIDTH.")] = None,
     resize: Annotated[str | None, Option(help="squash both sides to the size, or crop the middle.")] = None,
@@ -94,7 +97,10 @@ def capture(
     is_first = int(os.environ.get("RANK", 0)) == 0
     if is_first:
         printing.notice(f"Loading {model}")
-    from attnscope.workflows.capture import capture_run
+    with importing.without_collection():
+        import attnscope.models.loading  # noqa: F401
+        from attnscope.reporting.export import contact_sheet
+        from attnscope.workflows.capture import capture_run
 
     run = capture_run(
         model,
@@ -107,7 +113,7 @@ def capture(
         output=_output(output),
         layer=layer,
         full_attention=full_attention,
-        stability=True,
+        stability=stability or "quick",
         faithfulness=faithfulness,
         weights=weights,
         precision=precision,
@@ -128,8 +134,7 @@ def capture(
         task=task,
         mean=means,
         std=deviations,
+        before_checks=lambda run: printing.captured(run, contact_sheet(run)),
     )
     if is_first:
-        from attnscope.reporting.export import contact_sheet
-
-        printing.captured(run, contact_sheet(run))
+        printing.checked(run)

@@ -63,6 +63,7 @@ def _reliance(evidence: Evidence) -> None:
 
 
 def captured(run: Run, sheet: Path) -> None:
+    """What is known before the closing checks."""
     evidence = whole_evidence(run)
     captures, info = evidence.captures, evidence.info
     for name, text in summaries.settings(info):
@@ -80,6 +81,13 @@ def captured(run: Run, sheet: Path) -> None:
         say(line, "yellow")
     if len(remarks) > MOST_ROWS:
         say(f"and {len(remarks) - MOST_ROWS:,} more, which attnscope report lists", "yellow")
+    say(f"Run: {run.path}\nContact sheet: {sheet}")
+
+
+def checked(run: Run) -> None:
+    """What the closing checks add to `captured`."""
+    evidence = whole_evidence(run)
+    captures = evidence.captures
     if any(x.counted.any() for x in evidence.predictions.values()):
         _reliance(evidence)
     found = assess_run(run, evidence)
@@ -87,7 +95,6 @@ def captured(run: Run, sheet: Path) -> None:
         way_out = found.findings[0].next_step if found.verdict == "not_enough_data" else ""
         say(f"Verdict: {found.verdict}", "bold")
         console.print(plain(" ".join(filter(None, (found.summary, way_out, found.best_sentence())))))
-    say(f"Run: {run.path}\nContact sheet: {sheet}")
     suggest("diagnose" if len(captures) > 1 or found.verdict == "shortcut" else "view", run.path)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from attnscope.cli import options
+from attnscope.cli import importing, options
 
 RECIPE = "By default the recipe's."
 
@@ -47,9 +47,10 @@ def train(
     seed: int = 0,
 ) -> None:
     """Train a model and record it. The same command resumes an interrupted run."""
-    from attnscope.cli import printing
-    from attnscope.diagnosis import diagnose
-    from attnscope.training.loop import train as run_training
+    with importing.without_collection():
+        from attnscope.cli import printing
+        from attnscope.diagnosis import diagnose
+        from attnscope.training.loop import train as run_training
 
     try:
         run = run_training(
@@ -78,8 +79,9 @@ def improve(
     pretrained: Annotated[bool, Option(help="Try published weights, which are downloaded.")] = True,
 ) -> None:
     """Try remedies on a run's own split, and keep the best checkpoint. The same command resumes."""
-    from attnscope import improving
-    from attnscope.cli import printing
+    with importing.without_collection():
+        from attnscope import improving
+        from attnscope.cli import printing
 
     try:
         found = improving.improve(

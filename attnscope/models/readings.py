@@ -210,8 +210,8 @@ class Fits:
         found: list[Tensor] = []
 
         def measure(norm: Any, inputs: Any) -> None:
-            variance, mean = torch.var_mean(inputs[0].float(), (2, 3), correction=0)
-            found.append(torch.stack([mean, variance + mean**2], 1))
+            values = inputs[0].float()  # torch.var_mean would take longer than the model.
+            found.append(torch.stack([values.mean((2, 3)), values.square().mean((2, 3))], 1))
             self._called.append(norm)
             if len(found) == layers:
                 raise _Enough

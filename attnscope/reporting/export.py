@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from attnscope.data.csv_lists import as_text
-from attnscope.drawing import captions, overlays, series
+from attnscope.drawing import captions, overlays, series, sheet
 from attnscope.errors import RunError
 from attnscope.progress import counting
 from attnscope.schema.capture import Capture
@@ -23,9 +23,7 @@ TILE, MOST_FRAMES = 160, 60
 
 
 def contact_sheet(run: Run) -> Path:
-    from attnscope import plots
-
-    return exports.write(plots.overlays(run)._repr_png_(), run.path, "overlays.png")
+    return exports.write(_encoded(sheet.draw(run.load()), "PNG", compress_level=1), run.path, "overlays.png")
 
 
 def _with_all_scored(run: Run, capture: Capture) -> "pd.DataFrame":

@@ -23,6 +23,7 @@ FOLDERS = re.compile(r"""(?<![^\s'"])[^\s'"]*[/\\](?:[^/\\]*[/\\])*""")
 """All of a path in a sentence but the file's name."""
 Rows = tuple[list[str], list[list[str]]]
 """Column names, and cells."""
+FEWEST_OF_A_CLASS = 5
 
 
 def extent(run: Run) -> str:
@@ -99,8 +100,10 @@ def metrics(captures: Mapping[str, Capture], predictions: Mapping[str, Predictio
     if has_probes:
         rows.append(["Images with maps", *(f"{len(x):,}" for x in captures.values()), "The rows below are of these."])
     for name in _shown(first):
-        means = (mean_interval(x.metrics.get(name, np.zeros(0))) for x in captures.values())
-        rows.append([title(name), *(f"{mean:.2f}" for mean in means), explain(name)])
+        means = [mean_interval(x.metrics.get(name, np.zeros(0))) for x in captures.values()]
+        is_of_some = name.endswith("view_stability") and means[0].images < len(first)
+        extent = f" On {means[0].images} images." if is_of_some else ""
+        rows.append([title(name), *(f"{mean:.2f}" for mean in means), explain(name) + extent])
     return columns, rows
 
 
@@ -108,7 +111,14 @@ def by_class(capture: Capture, most: int = 20) -> Rows | None:
     targets = np.array(captions.class_names(capture))
     if capture.labels.dtype.kind != "i" or not 1 < len(classes := np.unique(targets).tolist()) <= most:
         return None
-    names = [name for name in _shown(capture) if name.endswith(("correct", "scatter", "stability"))][:4]
+
+    def has_enough(name: str) -> bool:
+        """View stability is measured on some images only, of which a class may have too few for an interval."""
+        is_measured = np.isfinite(capture.metrics[name])
+        return all((own := is_measured[targets == c]).sum() >= min(FEWEST_OF_A_CLASS, len(own)) for c in classes)
+
+    names = [name for name in _shown(capture) if name.endswith(("correct", "scatter", "stability"))]
+    names = [name for name in names if not name.endswith("view_stability") or has_enough(name)][:4]
     rows = [[c, *(f"{mean_interval(capture.metrics[n][targets == c]):.2f}" for n in names)] for c in classes]
     return (["Class", *map(title, names)], rows) if names else None
 

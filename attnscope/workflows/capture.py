@@ -2,11 +2,11 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -31,14 +31,14 @@ from attnscope.store.folder import Folder, default_place
 from attnscope.store.log import Ending
 from attnscope.store.reader import Run
 from attnscope.workflows import closing, identity, labelling
-from attnscope.workflows.job import SUBSAMPLE, ClassChoice, Job, JobOptions
+from attnscope.workflows.job import ClassChoice, Job, JobOptions, Views
 from attnscope.workflows.labelling import TaskHints
 from attnscope.workflows.preparing import Model, Prepared, prepare
 from attnscope.workflows.step import Destination, record_step
 
 
 @contextmanager
-def _job(prepared: Prepared, options: JobOptions, views: int) -> Iterator[tuple[Job, RunInfo]]:
+def _job(prepared: Prepared, options: JobOptions, views: Views) -> Iterator[tuple[Job, RunInfo]]:
     model, source = prepared.loaded.model, prepared.source
     with guard.borrowed(model):
         example = source.first()
@@ -136,7 +136,7 @@ def capture(
     """
     stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white, bands)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
-    focus, views = Focus(output, layer), SUBSAMPLE if stability else 0
+    focus, views = Focus(output, layer), Views.asked(stability)
     options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus, class_map=False)
     with ExitStack() as undo:
         undo.enter_context(_own_state(images))
@@ -168,7 +168,13 @@ def _identity(job: Job, source: Source, info: RunInfo, options: JobOptions) -> R
 
 
 def _write(
-    prepared: Prepared, options: JobOptions, views: int, out: Path | None, is_shared: bool, progress: bool
+    prepared: Prepared,
+    options: JobOptions,
+    views: Views,
+    out: Path | None,
+    is_shared: bool,
+    progress: bool,
+    before_checks: Callable[[Run], object],
 ) -> Run:
     """The one step of a capture, by all processes if it `is_shared`."""
     rank, world = processes.place() if is_shared else (0, 1)
@@ -194,6 +200,7 @@ def _write(
             to = Destination(path, run, rank, world, resumes=True)
             record_step(to, 0, job, info, splits, dict.fromkeys(splits, views))
         if run:
+            before_checks(Run(path))
             closing.run_checks(job, run, splits, progress)
             run.close(Ending())
     return Run(path)
@@ -211,7 +218,7 @@ def capture_run(
     output: Output = None,
     layer: str | None = None,
     masks: str | os.PathLike[str] | None = None,
-    stability: bool = False,
+    stability: bool | Literal["quick"] = False,
     faithfulness: bool = False,
     arch: str | None = None,
     weights: str | None = None,
@@ -235,6 +242,7 @@ def capture_run(
     batch_size: int | None = None,
     progress: bool = False,
     ranks: bool = False,
+    before_checks: Callable[[Run], object] = lambda run: None,
 ) -> Run:
     """Like `capture`, in flat memory, into a run folder. Called again after an interruption, it resumes.
 
@@ -248,7 +256,7 @@ def capture_run(
         output: A key, index or function that gives the scores. By default the model's one head.
         layer: The name of the module for Grad-CAM.
         masks: A folder of masks named like the images, or Pascal VOC, COCO or YOLO annotations.
-        stability: Measure stability across views.
+        stability: Measure stability across views: on 64 images, or if "quick", until its mean is known well enough.
         faithfulness: Score the maps by deletion and insertion.
         arch: The architecture of a checkpoint.
         weights: Which of a checkpoint's sets of weights to take.
@@ -272,10 +280,11 @@ def capture_run(
         batch_size: By default it suits the device.
         progress: Show a progress bar.
         ranks: Share the work among the processes that torchrun started, all of which must make this call.
+        before_checks: Gets the run once its maps are written, before the audit and the search for shortcuts.
     """
     stated = Stated(size, resize, crop, interpolation, gray, bgr, mean, std, levels, upright, on_white, bands)
     request, hints = Request(arch, weights, stated, preprocess), TaskHints.given(task, classes)
-    focus, views = Focus(output, layer), SUBSAMPLE if stability else 0
+    focus, views = Focus(output, layer), Views.asked(stability)
     options = JobOptions(methods, full_attention, target, faithfulness, precision, batch_size, focus)
     place = None if out is None else Path(out).expanduser()
     found = None
@@ -299,6 +308,6 @@ def capture_run(
         if found and is_replay:
             from attnscope.workflows.replay import replay  # timm and torchvision take seconds to import
 
-            return replay(found, prepared, request, options, place, progress)
+            return replay(found, prepared, request, options, place, progress, before_checks)
         info = replace(prepared.info, skipped=prepared.info.skipped | (found.skipped if found else {}))
-        return _write(replace(prepared, info=info), options, views, place, ranks, progress)
+        return _write(replace(prepared, info=info), options, views, place, ranks, progress, before_checks)

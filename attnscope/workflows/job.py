@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -18,6 +19,7 @@ from attnscope.engine.runner import Engine, Waiting
 from attnscope.engine.several_inputs import Beside, Parameters, stacked
 from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, ModelError, some
+from attnscope.intervals import mean_interval
 from attnscope.metrics import table
 from attnscope.schema.image_table import Arrays, under
 from attnscope.schema.manifest import Manifest
@@ -33,6 +35,36 @@ Shard = tuple[Arrays, dict[str, str]]
 """The arrays of some images, and the files among them that were skipped."""
 ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
 Started = Iterator[tuple[feed.Chunk, Waiting]]
+KNOWN_WITHIN = 0.1
+"""A mean view stability is known well enough once its 95% interval reaches no further than this."""
+
+
+class Views(NamedTuple):
+    """On how many images of a split view stability is measured."""
+
+    fewest: int
+    most: int
+
+    @classmethod
+    def asked(cls, stability: bool | Literal["quick"]) -> "Views":
+        return cls(8, SUBSAMPLE) if stability == "quick" else cls(SUBSAMPLE, SUBSAMPLE) if stability else NO_VIEWS
+
+    def first(self, images: int) -> int:
+        """How many of that many images come before the first look at the interval: a fifth more passes, at least."""
+        return min(max(self.fewest, images // (5 * view_stability.VIEWS)), self.most, images)
+
+
+NO_VIEWS = Views(0, 0)
+
+
+class Subsample(NamedTuple):
+    """Some of a split's images, for extra passes."""
+
+    images: Tensor
+    maps: Arrays
+    targets: Tensor | None
+    """The classes that the maps explain."""
+    beside: Beside
 
 
 def _inputs_left_out(engine: Engine, manifest: Manifest) -> list[str]:
@@ -244,42 +276,42 @@ class Job:
         del arrays["targets"]
         return Predictions(arrays, split, self.engine.task, len(rows) < len(source)), skipped
 
-    def extra_passes(self, images: int, views: int) -> int:
-        """How many more images `across_split` will send through the model."""
+    def extra_passes(self, images: int, views: Views) -> int:
+        """How many more images `across_split` will send through the model, at least."""
         if not self.engine.methods:
             return 0
-        passes = min(images, views) * view_stability.VIEWS if self.engine.plan.image_count == 1 else 0
+        passes = views.first(images) * view_stability.VIEWS if self.engine.plan.image_count == 1 else 0
         if self.faithfulness:
             passes += min(images, SUBSAMPLE) * (len(self.engine.methods) + 1) * faithfulness.PASSES
         return passes
 
-    def _subsample(
-        self, source: Source, arrays: Arrays, count: int
-    ) -> tuple[list[int], Tensor, Beside, Arrays, Tensor | None]:
-        """A fixed choice of rows, and their images, other inputs, maps and explained classes."""
-        rows = sampling.balanced(arrays["groups"], count)
+    def _subsample(self, source: Source, arrays: Arrays, rows: list[int]) -> Subsample:
         # Unless files were skipped, a row of the arrays is that row of the source.
         places = rows if len(arrays["labels"]) == len(source) else arrays["positions"][rows].tolist()
         items = list(map(source.load, places))
         images, beside = torch.stack([item.values for item in items]), stacked([item.beside for item in items])
         maps = {method: heat[rows] for method, heat in under(arrays, "maps").items()}
-        return rows, images, beside, maps, torch.as_tensor(arrays["targets"][rows]) if "targets" in arrays else None
+        targets = torch.as_tensor(arrays["targets"][rows]) if "targets" in arrays else None
+        return Subsample(images, maps, targets, beside)
 
-    def across_split(self, source: Source, arrays: Arrays, views: int) -> Arrays:
-        """What needs a whole split: neighbours, view stability on `views` images, and faithfulness."""
-        found = table.across_images(arrays, source.neighbours)
+    def across_split(self, source: Source, arrays: Arrays, views: Views) -> Arrays:
+        """What needs a whole split: neighbours, view stability and faithfulness."""
+        found, order = table.across_images(arrays, source.neighbours), sampling.in_turn(arrays["groups"])
 
         def keep(rows: list[int], scores: Arrays) -> None:
             for name, values in scores.items():
-                found[f"metrics/{name}"] = np.full(len(arrays["labels"]), np.nan, np.float32)
-                found[f"metrics/{name}"][rows] = values
+                found.setdefault(f"metrics/{name}", np.full(len(order), np.nan, np.float32))[rows] = values
 
-        if self.engine.methods and views and self.engine.plan.image_count == 1:
-            rows, images, beside, maps, targets = self._subsample(source, arrays, views)
-            keep(rows, view_stability.view_stability(self.engine, images, maps, targets, beside))
-            self.tick(len(rows) * view_stability.VIEWS)
+        done, wanted = 0, views.first(len(order)) if self.engine.methods and self.engine.plan.image_count == 1 else 0
+        while rows := sorted(order[done:wanted]):
+            scores = view_stability.view_stability(self.engine, *self._subsample(source, arrays, rows))
+            keep(rows, scores)
+            self.tick(0 if done else len(rows) * view_stability.VIEWS)
+            means = [mean_interval(found[f"metrics/{name}"]) for name in scores]
+            is_known = all(x.high - x.low <= 2 * KNOWN_WITHIN for x in means)
+            done, wanted = wanted, wanted if is_known else min(wanted + views.fewest, views.most)
         if self.engine.methods and self.faithfulness:
-            rows, images, beside, maps, targets = self._subsample(source, arrays, SUBSAMPLE)
+            images, maps, targets, beside = self._subsample(source, arrays, rows := sorted(order[:SUBSAMPLE]))
             assert targets is not None
             keep(rows, faithfulness.faithfulness(self.engine, images, maps, targets, self.tick, beside))
         return found

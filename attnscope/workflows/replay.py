@@ -1,5 +1,6 @@
 """A folder of checkpoints as one run, with a step for each."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -46,7 +47,13 @@ def _place(out: Path | None, info: RunInfo) -> Path:
 
 
 def replay(
-    found: Found, prepared: Prepared, request: Request, options: JobOptions, out: Path | None, progress: bool
+    found: Found,
+    prepared: Prepared,
+    request: Request,
+    options: JobOptions,
+    out: Path | None,
+    progress: bool,
+    before_checks: Callable[[Run], object],
 ) -> Run:
     """`prepared` is of the last checkpoint, on which the preprocessing and the class order are the clearest."""
     loaded, last = prepared.loaded, max(found.by_step)
@@ -84,6 +91,7 @@ def replay(
                 with tracking.job(len(source)) as job:
                     tracking.record(job, step, {}, tracking.predict(job, limits))
                 tick(1)
+        before_checks(Run(writer.folder.path))
         tracking.run_checks(progress=progress)
         writer.close(Ending())
     finally:

@@ -16,7 +16,7 @@ from attnscope.store.folder import Folder
 from attnscope.store.shards import Shards
 from attnscope.store.writer import Writer
 from attnscope.workflows import identity
-from attnscope.workflows.job import Job
+from attnscope.workflows.job import NO_VIEWS, Job, Views
 
 SHARD_IMAGES, SHARD_BYTES = 256, 1 << 26
 
@@ -60,7 +60,7 @@ def record_step(
     job: Job,
     info: RunInfo,
     sources: Mapping[str, Source],
-    views: Mapping[str, int],
+    views: Mapping[str, Views],
     predictions: Mapping[str, Predictions] | None = None,
     scalars: Mapping[str, float] | None = None,
 ) -> RecordedStep | None:
@@ -85,7 +85,7 @@ def record_step(
     finished = {}
     for split, source in sources.items():
         arrays, contents = shards[split].gather()
-        arrays = arrays | job.across_split(source, arrays, views.get(split, 0))
+        arrays = arrays | job.across_split(source, arrays, views.get(split, NO_VIEWS))
         finished[split] = Capture(arrays, split, info, contents.skipped, step, contents.head_means), contents
     logged = to.writer.commit(finished, predictions or {}, scalars or {}, identity.weight_sample(job.engine.model))
     captures = {split: capture for split, (capture, _) in finished.items()}

@@ -17,12 +17,12 @@ from attnscope.store.reader import Run
 from attnscope.store.writer import Writer
 from attnscope.tasks import Task
 from attnscope.workflows import closing, identity, image_audit, labelling, snapshots
-from attnscope.workflows.job import Job, JobOptions
+from attnscope.workflows.job import Job, JobOptions, Views
 from attnscope.workflows.live_diagnosis import LiveDiagnosis
 from attnscope.workflows.probes import FollowedSplit
 from attnscope.workflows.step import Destination, RecordedStep, record_step
 
-VIEW_PROBES = 12
+VIEW_PROBES = Views(12, 12)
 MOST_TRAINING_IMAGES = 10_000
 """Past this, the training score rests on a sample."""
 
