@@ -14,8 +14,10 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 @contextmanager
 def counting(label: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
-    """A progress bar, as a function that advances it."""
-    if not shown:
+    """A progress bar, as a function that advances it. A log file gets only its label."""
+    if not shown or (not console.is_terminal and not console.is_jupyter):
+        if shown:
+            console.print(f"{label}{f' ({total:,})' if total else ''}")
         yield lambda count: None
         return
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:

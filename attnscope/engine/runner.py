@@ -77,6 +77,7 @@ class Engine:
         """What the model's outputs alone suggest, until the caller knows the targets."""
         self.fast_path_dropped = ""
         """Why a backend was tried and not kept."""
+        self._failures: dict[str, str] = {}
         self._weights = weights_for(self.plan, self.device)
         self._backend: AbstractContextManager[object] | None = None
         if self.bytes_per_image() > MAX_ATTENTION_BYTES:
@@ -85,9 +86,8 @@ class Engine:
                 "limit of 1 GiB. Capture without it, or at a smaller size."
             )
         is_unasked = self.methods[:1] == ["gradcam"] and "gradcam" not in methods.normalised(asked)
-        if is_unasked and self.plan.layers and (failure := self.failure_of("gradcam")):  # Attention is still there.
+        if is_unasked and self.plan.layers and not self._works_unasked("gradcam"):  # Attention is still there.
             self.methods.remove("gradcam")
-            self.notes.append(f"No gradcam: {failure}")
 
     @property
     def is_fast(self) -> bool:
@@ -112,14 +112,17 @@ class Engine:
             return first_line(error)
         return ""
 
+    def _works_unasked(self, name: str) -> bool:
+        """Nobody asked for this map, so a failure is only noted."""
+        if name not in self._failures:
+            self._failures[name] = failure = self.failure_of(name)
+            self.notes += [f"No {name}: {failure}"] if failure else []
+        return not self._failures[name]
+
     def add_class_map(self) -> None:
-        """Also make the best class map that the model can give. Nobody asked for it, so a failure is only noted."""
+        """Also make the best class map that the model can give."""
         name = methods.class_map(self.plan)
-        if name is None or name in self.methods:
-            return
-        if failure := self.failure_of(name):
-            self.notes = list(dict.fromkeys([*self.notes, f"No {name}: {failure}"]))
-        else:
+        if name is not None and name not in self.methods and self._works_unasked(name):
             self.methods.append(name)
             self.added.append(name)
 
@@ -130,10 +133,16 @@ class Engine:
         ]
         return 4 * (self.plan.outputs + sum(layout.groups.order.shape[1] * values for layout, values in per_head))
 
-    def speed_up(self, sample: Tensor, images: int) -> None:
-        """Take a backend if it will pay for `images` images and gives the plain path's result on `sample`."""
+    def speed_up(self, sample: Tensor, images: int, is_checked: bool = False) -> None:
+        """Take a backend if it will pay for `images` images and gives the plain path's result on `sample`.
+
+        `is_checked` says that it has done so for this model, with earlier weights.
+        """
         backend = next((backend for backend in BACKENDS if backend.suits(self.model, self.device, images)), None)
         if backend is None or self.dtype != torch.float32:
+            return
+        if is_checked:
+            self._backend = backend.make()
             return
         precision = self.precision
         try:

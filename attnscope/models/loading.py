@@ -131,7 +131,7 @@ def _with_input_transform(loaded: Loaded, request: Request) -> Loaded:
         return loaded
     plain = replace(loaded, model=copy.copy(loaded.model))
     plain.model.transform_input = False  # type: ignore[assignment]
-    best = readings.choose_model([option.obeying(request) for option in (loaded, plain)], request.images)
+    best = readings.choose_model([option.obeying(request) for option in (loaded, plain)], request.images, True)
     if not best or best[0] == 0:
         return loaded
     choice = Choice(SettingSource.EVIDENCE, f"with transform_input=False: {best[1]}")

@@ -29,6 +29,8 @@ from attnscope.tasks.classification import MultiClass
 from attnscope.tasks.multilabel import MultiLabel
 
 IMAGES = 96
+GLANCE = 4
+"""A challenger that is no better on this many images is not tried on more."""
 KEPT_PIXELS = 1 << 21
 """A larger image is held reduced."""
 BATCH_PIXELS = 8 * 224 * 224
@@ -267,17 +269,27 @@ def evidence_in(manifest: Manifest) -> Manifest:
     return manifest.take(rows) if (rows := manifest.rows_by_split().get("train")) else manifest
 
 
-def choose_model(options: Sequence[Loaded], images: Source) -> tuple[int, str] | None:
-    """Which of several models with the same weights the images speak for, and why. The first is the one to beat."""
+def _measured(option: Loaded, examples: Examples, images: Source, count: int) -> tuple[np.ndarray | None, float]:
+    """The losses on twice `count` examples, and the distance from the batch norms' statistics on `count`."""
+    option = option.trying(levels=images.preprocess.levels)
+    with guard.borrowed(option.model):
+        fits = Fits(option, examples, list(dict.fromkeys(images.manifest.targets)))
+        return fits.losses(option, 2 * count), fits.norm_distance(option, count)
+
+
+def choose_model(options: Sequence[Loaded], images: Source, has_default: bool) -> tuple[int, str] | None:
+    """Which of several models with the same weights the images speak for, and why. The first is the one to beat.
+
+    If it `has_default`, the caller takes the first where nothing is clear, so only another's being better matters.
+    """
     if not images.is_files or not len(examples := Examples(evidence_in(images.manifest), options[0].preprocess, 32)):
         return None
-    losses, distances = [], []
-    for option in options:
-        option = option.trying(levels=images.preprocess.levels)
-        with guard.borrowed(option.model):
-            fits = Fits(option, examples, list(dict.fromkeys(images.manifest.targets)))
-            losses.append(fits.losses(option, 32))
-            distances.append(fits.norm_distance(option, 16))
+    if has_default:
+        losses, distances = zip(*(_measured(option, examples, images, GLANCE) for option in options), strict=True)
+        means = [np.inf if x is None else x.mean() for x in losses]
+        if np.argmin(means) == np.argmin(distances) == 0 and min(means[0], distances[0]) < np.inf:
+            return None
+    losses, distances = zip(*(_measured(option, examples, images, 16) for option in options), strict=True)
 
     def is_clear(best: int, beats: Any) -> bool:
         return all(beats(other) for other in ([0] if best else range(1, len(options))))

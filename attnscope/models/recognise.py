@@ -14,8 +14,9 @@ from attnscope.engine.inputs.source import Source
 from attnscope.engine.tracing import model_output
 from attnscope.errors import ModelError, some
 from attnscope.models import architectures, fitting, readings
-from attnscope.models.fingerprint import fingerprint
+from attnscope.models.fingerprint import fingerprint, of_values
 from attnscope.models.loaded import Loaded
+from attnscope.models.remembering import remembered
 from attnscope.models.state_dicts import Weights
 from attnscope.schema.run_info import Choice, SettingSource
 
@@ -43,8 +44,8 @@ def _output(loaded: Loaded) -> torch.Tensor:
         return model_output.tensors(loaded.model(noise))[0]
 
 
-def architecture(weights: Weights, stated: dict[str, Any], images: Source | None) -> Loaded:
-    """The one way in which `weights` compute, under its most common name."""
+def _named(weights: Weights, stated: dict[str, Any], images: Source | None) -> tuple[str, str]:
+    """The architecture's name, and how it was found."""
     fitted, errors = [], []
     for name in candidates(weights):
         try:
@@ -66,11 +67,20 @@ def architecture(weights: Weights, stated: dict[str, Any], images: Source | None
     chosen, source = distinct[0], "recognised by the weights' names and shapes"
     if len(distinct) > 1:
         names = [loaded.name for loaded in distinct]
-        best = images and readings.choose_model(distinct, images)
+        has_default = [bool(COMMON.fullmatch(name)) for name in names[:2]] == [True, False]
+        best = images and readings.choose_model(distinct, images, has_default)
         if best:
             chosen, source = distinct[best[0]], f"{best[1]}, among {some(names)}"
-        elif [bool(COMMON.fullmatch(name)) for name in names[:2]] == [True, False]:
+        elif has_default:
             source += f"; the rarer {some(names[1:])} would fit too (--arch)"
         else:
             raise ModelError(f"The weights fit {some(names, 12)}, which compute differently. Choose with --arch.")
+    return chosen.name, source
+
+
+def architecture(weights: Weights, stated: dict[str, Any], images: Source | None) -> Loaded:
+    """The one way in which `weights` compute, under its most common name."""
+    facts = candidates(weights), of_values(weights.values()), stated
+    name, source = remembered(lambda: _named(weights, stated, images), tuple[str, str], images, facts)
+    chosen = architectures.described(fitting.assemble(name, weights, stated), name)
     return replace(chosen, choices=chosen.choices | {"architecture": Choice(SettingSource.EVIDENCE, source)})

@@ -14,7 +14,7 @@ from attnscope.models import candidates
 from attnscope.models.candidates import Change, Traits
 from attnscope.models.loaded import Loaded
 from attnscope.models.published import built_for
-from attnscope.models.readings import IMAGES, Examples, Fits, FitsInBatches, evidence_in
+from attnscope.models.readings import GLANCE, IMAGES, Examples, Fits, FitsInBatches, evidence_in
 from attnscope.progress import counting
 from attnscope.schema.manifest import HELD_OUT, Manifest
 from attnscope.schema.preprocess import SETTINGS, Preprocess
@@ -24,6 +24,7 @@ from attnscope.tasks.task import Answers
 ROUNDS = ((12, 4, 0.3), (32, 2, 0.12), (IMAGES, 1, 0.0))
 """A race among readings: each round's images, how many challengers go on, and how far behind the best they may be."""
 MOST_SWEEPS = 3
+NORM_IMAGES = 24
 INFORMED, MEMORISED = 0.9, 0.5
 """The loss, over a blind guess's, below which a model knows something of the labels, and knows them well."""
 CLOSE = 0.08
@@ -43,9 +44,19 @@ CORE = ("size", "resize", "normalisation")
 
 @dataclass(frozen=True)
 class Outcome:
-    loaded: Loaded
+    preprocess: Preprocess
+    choices: dict[str, Choice]
+    keeps_processor: bool
     is_confirmed: bool
     rivals: tuple[Rival, ...] = ()
+
+    @classmethod
+    def of(cls, reading: Loaded, is_confirmed: bool, rivals: Iterable[Rival] = ()) -> "Outcome":
+        return cls(reading.preprocess, reading.choices, reading.processor is not None, is_confirmed, tuple(rivals))
+
+    def applied_to(self, loaded: Loaded) -> Loaded:
+        processor = loaded.processor if self.keeps_processor else None
+        return replace(loaded, preprocess=self.preprocess, choices=self.choices, processor=processor)
 
 
 class _Search:
@@ -113,7 +124,9 @@ class _Search:
             found += [first | second | third for third in ([{}, *options] if "normalisation" in self.open else [{}])]
         return found
 
-    def nearest_to_norms(self, changes: Iterable[Change], layers: int | None) -> list[tuple[float, Loaded]]:
+    def nearest_to_norms(
+        self, changes: Iterable[Change], layers: int | None, count: int = NORM_IMAGES
+    ) -> list[tuple[float, Loaded]]:
         readings = [self.best, *self._readings(changes)]
         # The first layer's statistics hardly depend on the size, so small images do.
         small = (
@@ -122,14 +135,19 @@ class _Search:
             else {}
         )
         return sorted(
-            ((self.fits.norm_distance(x.trying(**small), 24, layers), x) for x in readings), key=lambda x: x[0]
+            ((self.fits.norm_distance(x.trying(**small), count, layers), x) for x in readings), key=lambda x: x[0]
         )
 
     def follow_norms(self, changes: Iterable[Change], layers: int | None) -> None:
         """Take the reading that is nearest to the batch norms' statistics, if it clearly is."""
-        ranked = self.nearest_to_norms(changes, layers)
-        now = next(distance for distance, reading in ranked if reading is self.best)
-        if ranked[0][0] < min(0.5, 0.6 * now):
+
+        def nearer(share: float, changes: Iterable[Change], count: int) -> list[tuple[float, Loaded]]:
+            ranked = self.nearest_to_norms(changes, layers, count)
+            now = next(distance for distance, reading in ranked if reading is self.best)
+            return [(distance, reading) for distance, reading in ranked if distance < share * now]
+
+        hopeful = [vars(reading.preprocess) for _, reading in nearer(0.9, changes, GLANCE)]
+        if hopeful and (ranked := nearer(0.6, hopeful, NORM_IMAGES)) and ranked[0][0] < 0.5:
             self.by_norms |= set(ranked[0][1].preprocess.differences(self.best.preprocess))
             self.best = ranked[0][1]
 
@@ -294,9 +312,11 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
     targets = list(dict.fromkeys(images.manifest.targets))
     has_labels = len(set(targets) - {None}) > 1
     if not open_settings or loaded.is_published or not images.is_files or not (has_labels or trusts_norms):
-        return Outcome(loaded, is_known)
-    if not len(examples := Examples(evidence_in(images.manifest), loaded.preprocess, IMAGES if has_labels else 24)):
-        return Outcome(loaded, is_known)
+        return Outcome.of(loaded, is_known)
+    if not len(
+        examples := Examples(evidence_in(images.manifest), loaded.preprocess, IMAGES if has_labels else NORM_IMAGES)
+    ):
+        return Outcome.of(loaded, is_known)
     with guard.borrowed(loaded.model), counting("Working out the preprocessing", None, progress) as tick:
         search = _Search(loaded, Fits(loaded, examples, targets if has_labels else [], task), open_settings, tick)
         if search.fits.losses(loaded, ROUNDS[0][0]) is not None:
@@ -309,4 +329,4 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
             has_labels and "train" in images.manifest.rows_by_split() and _is_confirmed(search, margins, is_informed)
         )
         rivals = _rivals(search, margins, images.manifest, task)
-    return Outcome(_with_choices(search, margins, is_informed), is_confirmed, tuple(rivals))
+    return Outcome.of(_with_choices(search, margins, is_informed), is_confirmed, rivals)

@@ -5,42 +5,32 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from attnscope.errors import DamagedFile
+from attnscope.models.fingerprint import of_values, spread
 from attnscope.store import codec
 from attnscope.store.folder import Folder
 
-VALUES_PER_TENSOR = 32
 RELATED, UNRELATED = 0.4, 0.2
 """Correlations between two samples of weights."""
 KEPT = 0.8
 """The share of what a run had learned that a model which continues it still has."""
 
 
-def _spread(tensor: Tensor, count: int) -> Tensor:
-    """Up to `count` values from all over a tensor, as floats."""
-    return tensor.detach().flatten()[:: (tensor.numel() // count) | 1][:count].float()
-
-
-def _digest(facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
-
-
 def of_weights(model: nn.Module) -> str:
     """A digest that changes when a model is trained."""
-    tensors = (x for x in model.state_dict().values() if isinstance(x, Tensor) and not x.is_quantized)
-    return _digest([_spread(tensor, VALUES_PER_TENSOR).tolist() for tensor in tensors])
+    return of_values(model.state_dict().values())
 
 
 def of_architecture(model: nn.Module) -> str:
     """A digest that training leaves as it is."""
-    return _digest([tuple(parameter.shape) for parameter in model.parameters()])
+    return hashlib.sha256(repr([tuple(x.shape) for x in model.parameters()]).encode()).hexdigest()[:24]
 
 
 def weight_sample(model: nn.Module) -> np.ndarray:
     """The same few values of every parameter, less their mean, which for a norm's weights all models share."""
-    parts = [_spread(parameter, VALUES_PER_TENSOR) for parameter in model.parameters() if parameter.numel()]
+    parts = [spread(parameter) for parameter in model.parameters() if parameter.numel()]
     if not parts:
         return np.zeros(1, np.float32)
     values = torch.cat([part.to(parts[0].device) for part in parts]).cpu().numpy()

@@ -4,11 +4,13 @@ import copy
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
+from attnscope.data import ids
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
 from attnscope.engine.inputs.opening import open_source
@@ -20,7 +22,9 @@ from attnscope.errors import ModelError
 from attnscope.models import search
 from attnscope.models.loaded import Loaded, Request
 from attnscope.models.published import describe
+from attnscope.models.remembering import remembered
 from attnscope.schema.run_info import RunInfo
+from attnscope.workflows import identity
 from attnscope.workflows.labelling import TaskHints, class_count
 
 Model = nn.Module | Loaded | str | os.PathLike[str]
@@ -73,15 +77,21 @@ def prepare(
     source = open_source(images, masks, takes)
     levels = source.levels()
     source = source.using(replace(source.preprocess, levels=levels))
+    if not (is_the_users := isinstance(model, nn.Module | Loaded)):
+        source = replace(source, manifest=ids.identified(source.manifest))
     loaded = _loaded(model, replace(request, images=source, levels=levels))
-    is_the_users = isinstance(model, nn.Module | Loaded)
     current = guard.placement(loaded.model)[0]
     if (chosen := ranks.choose_device(device, current)) != current:
         loaded = replace(loaded, model=(copy.deepcopy(loaded.model) if is_the_users else loaded.model).to(chosen))
     hints = replace(hints, name=hints.name or loaded.task, classes=hints.classes or loaded.classes)
     loaded = replace(loaded, classes=list(hints.classes), output=_scored_output(loaded, source, focus))
-    outcome = search.settle(loaded, source, hints.name, not isinstance(model, nn.Module), progress)
-    loaded = outcome.loaded
+    settle = partial(search.settle, loaded, source, hints.name, not isinstance(model, nn.Module), progress)
+    if is_the_users or ":" in (request.arch or "") or callable(focus.output) or loaded.is_published:
+        outcome = settle()  # The user's own code may have changed since the last time.
+    else:
+        facts = identity.of_weights(loaded.model), replace(loaded, processor=None), hints.name, focus.output
+        outcome = remembered(settle, search.Outcome, source, facts)
+    loaded = outcome.applied_to(loaded)
     info = replace(
         loaded.info().of_images(source.manifest),
         reads_files=source.needs_preprocessing,

@@ -10,6 +10,7 @@ from torch import nn
 
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.engine import guard
+from attnscope.engine.tracing.plan import Plan
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.run_info import RunInfo, RunKind
@@ -67,6 +68,8 @@ class Tracker:
         self.model, self.writer, self.splits, self._options, self._hints = model, writer, splits, options, hints
         self.info, self.live = writer.info, LiveDiagnosis(quiet)
         self._targets = distinct_targets(splits)
+        self._jobs = 0
+        self._checked_plan: Plan | None = None
 
     @property
     def path(self) -> Path:
@@ -86,7 +89,12 @@ class Tracker:
             else:
                 engine.task, choice = labelling.find_task(engine, self._targets, self._hints, probes[-1])
                 self.info = self.info.choosing("classes", choice)
-            engine.speed_up(ends, more_images + sum(map(len, probes)))
+            # The first weights may hide a difference, as a branch that starts at zero does. So the fast path is checked
+            # again, at ever longer intervals.
+            self._jobs += 1
+            is_checked = engine.plan is self._checked_plan and self._jobs.bit_count() > 1
+            engine.speed_up(ends, more_images + sum(map(len, probes)), is_checked)
+            self._checked_plan = engine.plan if engine.is_fast else None
             yield self._options.job(engine)
 
     def is_model_of(self, step: int) -> bool:
