@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -19,6 +20,26 @@ def test_the_main_job_ends_with_a_table_a_picture_and_the_next_command(cli):
     assert Image.open(printed.partition("Contact sheet: ")[2].splitlines()[0]).width > 800
     cli("capture", MODEL, IMAGES)
     assert len(list(Path("runs").iterdir())) == 2
+
+
+def test_the_maps_are_written_and_named_before_the_checks_start(cli, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("attnscope.workflows.closing.run_checks", stop)
+    assert "Contact sheet: run" in cli("capture", MODEL, IMAGES, "--out", "run")[1]
+    assert Path("run/overlays.png").is_file()
+    assert "not sought" in cli("diagnose", "run")[1]
+
+
+def test_quick_stability_is_part_of_the_full_one_and_says_on_how_many_images(cli):
+    printed = cli("capture", MODEL, IMAGES, "--out", "quick")[1]
+    cli("capture", MODEL, IMAGES, "--out", "full", "--stability")
+    quick, full = (attnscope.open_run(x).load().metrics["rollout.view_stability"] for x in ("quick", "full"))
+    is_measured = np.isfinite(quick)
+    assert 8 <= is_measured.sum() < np.isfinite(full).sum() == 48
+    assert f"On {is_measured.sum()} images" in printed
+    assert abs(quick[is_measured].mean() - full.mean()) < 0.1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A bare checkpoint's images are read as its training read them, by evidence or by flag, or else get no verdict."""
 
 import argparse
+import os
 import shutil
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from torchvision.datasets import ImageFolder
 
 import attnscope
 from attnscope.data import synthetic
+from attnscope.models import search
 from tests.support import SAMPLES, close, lively, photos, resnet
 
 IMAGENET = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -67,6 +69,35 @@ def test_the_evidence_gives_the_scripts_own_outputs(oblong, steps):
     run = attnscope.capture_run("model.pt", oblong)
     close(run.predictions().logits, model(stacked(oblong / "val", T.Compose(steps))[0]), 1e-3)
     assert attnscope.diagnose(run).verdict != "not_enough_data"
+
+
+def test_what_was_worked_out_is_remembered_until_the_weights_or_images_change(oblong, monkeypatch):
+    shutil.copytree(oblong / "val", "images")
+    model = trained(*stacked(oblong / "train", T.Compose([T.Resize((48, 48)), T.ToTensor(), IMAGENET])), steps=5)
+    searches, settle = [], search.settle
+    monkeypatch.setattr(search, "settle", lambda *arguments: searches.append(1) or settle(*arguments))
+
+    def captured(**flags):
+        searches.clear()
+        return attnscope.capture("model.pt", "images", size=48, resize="squash", **flags), bool(searches)
+
+    (first, was_searched), (second, was_searched_again) = captured(), captured()
+    assert (was_searched, was_searched_again) == (True, False)
+    assert first.info == second.info
+    np.testing.assert_array_equal(first.logits, second.logits)
+    assert captured(interpolation="bicubic")[1]
+    for file in Path(os.environ["ATTNSCOPE_CACHE"]).iterdir():
+        file.write_text("{")
+    assert captured()[1]
+    Image.new("RGB", (96, 64)).save(next(Path("images").glob("*/*.jpg")))
+    assert captured()[1]
+    torch.save(model.state_dict() | {"fc.bias": torch.zeros(4)}, "model.pt")
+    assert captured()[1]
+
+
+def test_nothing_is_searched_where_nothing_open_could_matter(monkeypatch):
+    monkeypatch.setattr(search, "Fits", None)
+    assert attnscope.capture(SAMPLES / "ckpt.pt", SAMPLES / "images").info.is_input_confirmed
 
 
 def test_every_part_has_a_flag_and_is_printed(cli, oblong):

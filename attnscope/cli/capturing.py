@@ -76,9 +76,10 @@ def capture(
 
     What no flag says of the preprocessing and the class order is worked out from the images, and printed.
     """
-    from attnscope.cli import printing
-    from attnscope.data import listing
-    from attnscope.store.folder import Folder
+    with importing.without_collection():
+        from attnscope.cli import printing
+        from attnscope.data import listing
+        from attnscope.store.folder import Folder
 
     # Mistakes that can be named before the seconds that torch takes to import.
     if out and Folder(out).steps() and not Path(model).is_dir():

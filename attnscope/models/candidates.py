@@ -71,6 +71,16 @@ class Traits:
             is_turned=any(_is_turned(sample.path) for sample in examples.manifest),
         )
 
+    def idle_settings(self) -> set[str]:
+        """Those that would change none of the images."""
+        matters = {
+            "channels": self.is_colour,
+            "levels": self.is_deep,
+            "transparency": self.has_alpha,
+            "orientation": self.is_turned,
+        }
+        return {name for name, does in matters.items() if not does}
+
 
 def _is_turned(path: str) -> bool:
     with suppress(Exception):

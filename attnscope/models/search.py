@@ -60,12 +60,14 @@ class Outcome:
 
 
 class _Search:
-    def __init__(self, loaded: Loaded, fits: Fits, open_settings: set[str], tick: Callable[[int], None]) -> None:
+    def __init__(
+        self, loaded: Loaded, fits: Fits, traits: Traits, open_settings: set[str], tick: Callable[[int], None]
+    ) -> None:
         self.start = self.best = loaded
         self.fits, self.examples, self.open, self._tick = fits, fits.examples, open_settings, tick
         self.stored = fits
         """With the batch norms' stored statistics, as the run is scored. `fits` may come to use others."""
-        self.traits = Traits.of(fits.examples)
+        self.traits = traits
         self.has_trained_norms = False
         """Whether the batch norms' statistics are of these images."""
         self.by_norms: set[str] = set()
@@ -309,16 +311,17 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
     }
     open_settings -= {"size"} if built_for(loaded.model) else set()
     is_known = not open_settings & set(CORE) or loaded.is_published or not images.is_files
+    is_known &= not getattr(loaded.model, "has_guessed_head", False)
     targets = list(dict.fromkeys(images.manifest.targets))
     has_labels = len(set(targets) - {None}) > 1
     if not open_settings or loaded.is_published or not images.is_files or not (has_labels or trusts_norms):
         return Outcome.of(loaded, is_known)
-    if not len(
-        examples := Examples(evidence_in(images.manifest), loaded.preprocess, IMAGES if has_labels else NORM_IMAGES)
-    ):
+    examples = Examples(evidence_in(images.manifest), loaded.preprocess, IMAGES if has_labels else NORM_IMAGES)
+    if not len(examples) or not open_settings - (traits := Traits.of(examples)).idle_settings():
         return Outcome.of(loaded, is_known)
     with guard.borrowed(loaded.model), counting("Working out the preprocessing", None, progress) as tick:
-        search = _Search(loaded, Fits(loaded, examples, targets if has_labels else [], task), open_settings, tick)
+        fits = Fits(loaded, examples, targets if has_labels else [], task)
+        search = _Search(loaded, fits, traits, open_settings, tick)
         if search.fits.losses(loaded, ROUNDS[0][0]) is not None:
             search.with_labels(FitsInBatches(loaded, examples, targets, task))
             search.take_exact_statistics(evidence_in(images.manifest))

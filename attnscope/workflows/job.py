@@ -50,8 +50,8 @@ class Views(NamedTuple):
         return cls(8, SUBSAMPLE) if stability == "quick" else cls(SUBSAMPLE, SUBSAMPLE) if stability else NO_VIEWS
 
     def first(self, images: int) -> int:
-        """How many of that many images come before the first look at the interval: a fifth more passes, at least."""
-        return min(max(self.fewest, images // (5 * view_stability.VIEWS)), self.most, images)
+        """How many of that many images come before the first look at the interval: at least a twentieth more passes."""
+        return min(max(self.fewest, images // (20 * view_stability.VIEWS)), self.most, images)
 
 
 NO_VIEWS = Views(0, 0)
