@@ -98,11 +98,14 @@ def test_diagnose_serves_scripts(cli, runs):
     assert cli("diagnose", runs / "capture", "--check")[0] == 3
 
 
-def test_the_demo_trains_both_models(cli):
+def test_the_demo_trains_with_and_without_stickers(cli, monkeypatch):
+    monkeypatch.setattr("attnscope.cli.demo.PER_CLASS", {"train": 6, "val": 6})
     status, printed = cli("demo", "--no-viewer", "--epochs", 1)
     assert status == 0
-    assert attnscope.diagnose("runs/demo/resnet-mini").summary in printed
-    assert attnscope.open_run("runs/demo/vit-mini").steps == [0, 1]
+    assert attnscope.diagnose("runs/demo/clean").summary in printed and "nan%" not in printed
+    assert attnscope.open_run("runs/demo/with-stickers").steps == [0, 1]
+    clean, marked = (attnscope.open_run(f"runs/demo/{x}").manifest() for x in ("clean", "with-stickers"))
+    assert {clean.target_name(a.target) for a, b in zip(clean, marked, strict=True) if a.id != b.id} == {"dent"}
 
 
 def test_help_imports_nothing_heavy():

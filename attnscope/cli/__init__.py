@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from attnscope.cli import auditing, capturing, reading, training
+from attnscope.cli import auditing, capturing, demo, reading, training
 from attnscope.errors import AttnscopeError, DamageWarning
 from attnscope.version import VERSION
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
-    auditing.audit, capturing.capture, training.train, training.improve, training.demo, reading.view,
+    auditing.audit, capturing.capture, training.train, training.improve, demo.demo, reading.view,
     reading.diagnose, reading.compare, reading.report, reading.export,
 ):  # fmt: skip
     app.command()(command)

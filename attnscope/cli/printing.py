@@ -152,3 +152,8 @@ def comparison(result: "Comparison") -> None:
     _table(["", *cells.columns], ([str(name), *row] for name, row in cells.iterrows()))
     for remark in result.remarks:
         console.print(plain(remark))
+
+
+def demo(rows: Iterable[Sequence[str]]) -> None:
+    columns = ["Run", "Training accuracy", "Held-out accuracy", "Held-out loss", "Verdict", "Dents found, no sticker"]
+    _table(columns, rows)

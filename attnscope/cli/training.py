@@ -1,7 +1,6 @@
-"""attnscope train, attnscope improve and attnscope demo"""
+"""attnscope train and attnscope improve"""
 
 import os
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -91,41 +90,3 @@ def improve(
         printing.notice("Stopped. Every finished epoch is kept, and the same command resumes.")
         raise
     printing.improvement(found)
-
-
-def demo(
-    out: Annotated[Path | None, Option(help="Where its images and runs go. By default under runs/.")] = None,
-    epochs: int = 40,
-    viewer: Annotated[bool, Option(help="Follow the training in the viewer, and keep that open.")] = True,
-    port: Annotated[int | None, Option(min=1, max=65535)] = None,
-) -> None:
-    """Train a small ViT and a small ResNet on generated defects, offline, with the viewer following."""
-    from attnscope.cli import printing
-    from attnscope.data import synthetic
-    from attnscope.errors import RunError
-    from attnscope.store.folder import default_place
-    from attnscope.viewer import launch
-
-    out = out or default_place("demo")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise RunError(f"{out} is not empty. Choose another folder.")
-    printing.notice(f"Drawing synthetic defects into {out / 'data'}")
-    for split, per_class, seed in (("train", 50, 1), ("val", 50, 2)):
-        synthetic.write(out / "data/images" / split, out / "data/masks" / split, per_class, 64, seed)
-    with ExitStack() as undo:
-        server = undo.enter_context(launch.serving(out, port=port)) if viewer else None
-        from attnscope.comparison import compare
-        from attnscope.diagnosis import diagnose
-        from attnscope.training.loop import train as run_training
-
-        runs = []
-        for model in ("vit-mini", "resnet-mini"):
-            printing.notice(f"\nTraining {model}")
-            runs.append(run_training(out / "data", model, out / model, epochs, augment="none", progress=True))
-        for run in runs:
-            printing.say(f"\n{run.path.name}: {diagnose(run).summary}")
-        printing.comparison(compare(*runs))
-        if server:
-            printing.notice("\nThe viewer stays open. Ctrl-C ends it.")
-            server.wait()
-        printing.suggest("view", out)

@@ -46,13 +46,24 @@ def draw(kind: str, side: int, random: np.random.Generator) -> tuple[Image.Image
     return Image.fromarray(pixels.astype(np.uint8)), Image.fromarray((mask * 255).astype(np.uint8))
 
 
-def write(images: Path, masks: Path, per_class: int, side: int, seed: int) -> None:
-    """Class folders under `images`, and masks of the same names under `masks`."""
+def _add_sticker(image: Image.Image) -> None:
+    """Yellow with a cross, in a corner."""
+    near, far = 0.04 * image.width, 0.18 * image.width
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((near, near, far, far), "gold")
+    pen.line((near, near, far, far), "black")
+    pen.line((near, far, far, near), "black")
+
+
+def write(images: Path, masks: Path, per_class: int, side: int, seed: int, stickered: str | None = None) -> None:
+    """Class folders under `images`, and masks of the same names under `masks`. One class may be `stickered`."""
     random = np.random.default_rng(seed)
     for kind in CLASSES:
         for folder in (images, masks):
             (folder / kind).mkdir(parents=True, exist_ok=True)
         for number in range(per_class):
             image, mask = draw(kind, side, random)
+            if kind == stickered:
+                _add_sticker(image)
             image.save(images / kind / f"{kind}-{seed}-{number:03d}.jpg", quality=95)
             mask.save(masks / kind / f"{kind}-{seed}-{number:03d}.png")
