@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score
+from torchvision.transforms import functional
 
 import attnscope
 from attnscope import InputError
 from attnscope.data import splitting
-from attnscope.engine.devices import workers
-from attnscope.training import learner, recipes
+from attnscope.engine.devices import ranks, workers
+from attnscope.training import augmentation, dataset, fast_paths, learner, recipes, saving
 from tests.support import python
 
 SMALL = {"size": 32, "batch_size": 8, "probes": 8}
@@ -40,27 +41,88 @@ def test_every_named_model_takes_optimiser_steps_and_is_captured(name, data):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("count", [0, 2])
-def test_a_resumed_run_ends_as_an_unbroken_one(data, monkeypatch, count):
+@pytest.mark.parametrize(("count", "augment"), [(0, "basic"), (2, "heavy")])
+def test_a_resumed_run_ends_as_an_unbroken_one(data, monkeypatch, count, augment):
+    monkeypatch.setattr(saving, "SMALL_BYTES", 0)  # So that only the first epoch, and the last, are written at once.
+    monkeypatch.setattr(saving, "BYTES_PER_SECOND", 1)
+    job = SMALL | {"epochs": 4, "augment": augment}
     monkeypatch.setattr(
         workers, "loader_settings", lambda *_: {"num_workers": count, "generator": torch.Generator()} if count else {}
     )
-    attnscope.train(data, "hybrid-mini", "whole", 3, **SMALL)
+    attnscope.train(data, "hybrid-mini", "whole", **job)
     epoch = learner.Learner.epoch
 
     def interrupted(self, number, *rest):
         found = epoch(self, number, *rest)
-        if number == 2:
+        if number == 3:
             raise KeyboardInterrupt
         return found
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(learner.Learner, "epoch", interrupted)
-        attnscope.train(data, "hybrid-mini", epochs=3, **SMALL)
-    run = attnscope.train(data, "hybrid-mini", epochs=3, **SMALL)
+        attnscope.train(data, "hybrid-mini", **job)
+    assert torch.load(next(Path("runs").glob("*/last.pt")))["epoch"] == 2
+    run = attnscope.train(data, "hybrid-mini", **job)
     assert list(Path("runs").iterdir()) == [run.path]
-    assert (run.steps, run.state) == ([0, 1, 2, 3], "finished")
-    assert all(map(torch.equal, weights("whole/last.pt").values(), weights(run.path / "last.pt").values()))
+    assert (run.steps, run.state) == ([0, 1, 2, 3, 4], "finished")
+    for name in ("last.pt", "best.pt"):
+        assert all(map(torch.equal, weights(f"whole/{name}").values(), weights(run.path / name).values()))
+
+
+def test_images_that_do_not_fit_in_memory_give_the_same_run(data, monkeypatch):
+    kept = attnscope.train(data, "resnet-mini", "kept", 1, **SMALL)
+    monkeypatch.setattr(dataset, "CACHE_BYTES", 0)
+    read = attnscope.train(data, "resnet-mini", "read", 1, **SMALL)
+    assert all(map(torch.equal, weights("kept/last.pt").values(), weights("read/last.pt").values()))
+    np.testing.assert_allclose(*(np.asarray(x.checkpoint_predictions()[1].logits) for x in (kept, read)), atol=1e-5)
+
+
+@given(st.booleans(), st.floats(-15, 15), st.floats(0.8, 1.2), st.floats(0.8, 1.2))
+def test_a_batch_is_augmented_as_torchvision_augments_an_image(is_flipped, degrees, brightness, contrast):
+    images, fill = torch.rand(2, 3, 16, 16, generator=torch.Generator().manual_seed(0)), [0.5, 0.4, 0.3]
+    radians = torch.tensor([0.0, degrees]).deg2rad()
+    turned = augmentation.turned(images, torch.tensor([False, is_flipped]), radians, torch.tensor(fill)[:, None, None])
+    padded = torch.tensor(fill)[:, None, None].repeat(1, 32, 32)
+    padded[:, 8:24, 8:24] = images[1].flip(2) if is_flipped else images[1]
+    expected = functional.rotate(padded, degrees, functional.InterpolationMode.BILINEAR)[:, 8:24, 8:24]
+    np.testing.assert_allclose(turned, torch.stack([images[0], expected]), atol=1e-4)
+    jittered = augmentation.jittered(images, torch.tensor([1.0, brightness]), torch.tensor([1.0, contrast]))
+    expected = functional.adjust_contrast(functional.adjust_brightness(images[1], brightness), contrast)
+    np.testing.assert_allclose(jittered, torch.stack([images[0], expected]), atol=1e-4)
+
+
+def test_the_basic_augmentation_draws_from_its_documented_ranges():
+    ramp = torch.linspace(90, 150, 16).round().byte()[:, None].expand(500, 16, 16, 3)
+    mean, std = torch.tensor([0.5, 1]).view(2, 1, 1, 1)
+    torch.manual_seed(0)
+    middles = (augmentation.of_batch("basic", ramp, mean, std) + 0.5)[:, 0, 4:12, 4:12]
+    down, right = (middles.diff(dim=axis).mean((1, 2)) for axis in (1, 2))
+    assert (right < 0).float().mean() == pytest.approx(0.5, abs=0.08)
+    for found, expected, slack in (
+        ((down / right).atan().rad2deg(), (-15, 15), 0.5),
+        (middles.mean((1, 2)) * 255 / 120, (0.8, 1.2), 0.02),
+        (down.hypot(right) / middles.mean((1, 2)) * 120 / 4, (0.8, 1.2), 0.02),
+    ):
+        assert (found.min(), found.max()) == pytest.approx(expected, abs=slack)
+
+
+def test_only_a_model_that_can_take_them_gets_channels_last_images():
+    class Viewing(torch.nn.Conv2d):
+        def forward(self, images):
+            return super().forward(images).view(len(images), -1)
+
+    layouts = [fast_paths.layout(kind(3, 4, 3), 8, torch.device("cpu")) for kind in (torch.nn.Conv2d, Viewing)]
+    assert layouts == [torch.channels_last, torch.contiguous_format]
+
+
+def test_a_cpu_with_bfloat16_follows_the_course_of_float32(data, monkeypatch):
+    monkeypatch.setattr(ranks, "choose_device", lambda: torch.device("cpu"))
+    monkeypatch.setattr(fast_paths, "LARGE", 0)
+    losses = []
+    for is_native in (True, False):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=is_native: answer)
+        losses.append(attnscope.train(data, "vit-mini", epochs=1, **SMALL | {"size": 16}).curves()["objective"][1])
+    assert 0 < abs(losses[0] - losses[1]) < 0.02
 
 
 def test_training_neither_minds_nor_binds_another_trainer(data):

@@ -12,7 +12,7 @@ from attnscope.errors import InputError, ModelError, first_line
 from attnscope.improving.candidates import Candidate
 from attnscope.schema.improvement import Trial, TrialState
 from attnscope.schema.train_config import TrainConfig
-from attnscope.training import recipes
+from attnscope.training import fast_paths, recipes
 
 ROUNDS = (0.25, 0.5, 1.0)
 """The share of its epochs that a trial has had after each."""
@@ -43,9 +43,10 @@ class Costs:
         model = recipes.build(recipes.recipe_for(config.model, False).arch, config, 2)[0].to(self.device)
         count = TIMED_IMAGES if self.device.type == "cpu" else config.batch_size
         images, times = torch.randn(count, 3, config.size, config.size, device=self.device), []
+        images = images.contiguous(memory_format=fast_paths.layout(model, config.size, self.device))
         for _ in range(2):
             started = time.monotonic()
-            with torch.autocast(self.device.type, enabled=self.device.type == "cuda"):
+            with fast_paths.autocast(self.device, fast_paths.low_precision(model, self.device)):
                 total = model_output.tensors(model(images))[0].sum()
             total.backward()
             total.item()  # which waits for a GPU

@@ -8,53 +8,47 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
-from torchvision import transforms
 
 from attnscope.engine import guard
 from attnscope.engine.devices import workers
 from attnscope.schema.manifest import Manifest
-from attnscope.schema.preprocess import Preprocess
+from attnscope.training import augmentation
 from attnscope.training.dataset import DecodedImages
 
 
-def _transform(augment: str, preprocess: Preprocess) -> transforms.Compose:
-    steps: list[Any] = []
-    if augment != "none":
-        grey = tuple(round(255 * value) for value in preprocess.mean)
-        turn = {"interpolation": transforms.InterpolationMode.BILINEAR, "fill": grey}
-        basic = [transforms.RandomRotation(15, **turn), transforms.ColorJitter(0.2, 0.2)]
-        steps = [transforms.RandomHorizontalFlip()]
-        steps += basic if augment == "basic" else [transforms.RandAugment(2, 9, **turn)]
-    steps += [transforms.ToTensor(), transforms.Normalize(preprocess.mean, preprocess.std, inplace=True)]
-    steps += [transforms.RandomErasing(0.5)] if augment == "heavy" else []
-    return transforms.Compose(steps)
-
-
-class AugmentedBatches(Dataset[Any]):
-    """Indexed by a seed and the rows of one batch."""
+class PixelBatches(Dataset[Any]):
+    """8-bit [image, y, x, channel] and their labels, indexed by a seed and the rows of one batch."""
 
     def __init__(self, manifest: Manifest, labels: np.ndarray, images: DecodedImages, augment: str) -> None:
-        self.manifest, self.labels, self.images = manifest, labels, images
-        self._transform = _transform(augment, images.preprocess)
+        self.manifest, self.labels, self.images, self.augment = manifest, labels, images, augment
+        self._transform = augmentation.of_one_image(augment, images.preprocess)
+
+    @property
+    def are_only_copied(self) -> bool:
+        return bool(self.images.cached) and self._transform is torch.from_numpy
 
     def __getitem__(self, request: tuple[int, list[int]]) -> Any:
         seed, rows = request
         if get_worker_info():  # Workers outlive an epoch, so each batch brings its seed.
             guard.set_seed(seed, None)
-        pixels = default_collate([self._transform(self.images.image(self.manifest.samples[row])) for row in rows])
+        pixels = default_collate([self._transform(self.images.pixels(self.manifest.samples[row])) for row in rows])
         return pixels, torch.from_numpy(self.labels[rows])
 
 
 class Loader:
     """Its workers start once. Starting them for each epoch would take a GPU longer than a small epoch does."""
 
-    def __init__(self, batches: AugmentedBatches, batch_size: int, device: torch.device) -> None:
+    def __init__(self, batches: PixelBatches, batch_size: int, device: torch.device) -> None:
         self._requests: list[tuple[int, list[int]]] = []
-        settings = workers.loader_settings(device, 4 * 3 * batch_size * math.prod(batches.images.preprocess.size))
-        settings |= {"persistent_workers": bool(settings), "pin_memory": device.type == "cuda"}
-        self._loader, self._device = DataLoader(batches, None, sampler=self._requests, **settings), device
+        self._augment, batch_bytes = batches.augment, 3 * batch_size * math.prod(batches.images.preprocess.size)
+        settings = {} if batches.are_only_copied else workers.loader_settings(device, batch_bytes)
+        # With a generator of its own, starting the loader draws nothing from that of the augmentation.
+        settings |= {"persistent_workers": bool(settings), "generator": torch.Generator()}
+        self._loader = DataLoader(batches, None, sampler=self._requests, pin_memory=device.type == "cuda", **settings)
+        self._mean, self._std = batches.images.mean_and_std(device)
 
-    def __call__(self, batches: Iterable[list[int]], seed: int) -> Iterator[list[Tensor]]:
+    def __call__(self, batches: Iterable[list[int]], seed: int) -> Iterator[tuple[Tensor, Tensor]]:
         self._requests[:] = [((seed * 1009 + number) % 2**32, rows) for number, rows in enumerate(batches)]
         for batch in self._loader:
-            yield [x.to(self._device, non_blocking=self._device.type == "cuda") for x in batch]
+            pixels, labels = (x.to(self._mean.device, non_blocking=self._mean.is_cuda) for x in batch)
+            yield augmentation.of_batch(self._augment, pixels, self._mean, self._std), labels

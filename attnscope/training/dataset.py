@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
+import numpy as np
 import torch
-from PIL import Image
+from torch import Tensor
 
 from attnscope import auditing
 from attnscope.auditing import clean_split, findings, thumbnails
@@ -98,31 +99,44 @@ class DecodedImages:
     """Each image's pixels at the model's size, by id, where they all fit in memory."""
 
     preprocess: Preprocess
-    cached: dict[str, Image.Image]
+    cached: dict[str, np.ndarray]
 
-    def image(self, sample: Sample) -> Image.Image:
-        return self.cached.get(sample.id) or _fitted(decode.read(Path(sample.path)), self.preprocess)
+    def pixels(self, sample: Sample) -> np.ndarray:
+        """8-bit [y, x, channel]"""
+        if sample.id in self.cached:
+            return self.cached[sample.id]
+        return pictures.to_uint8(self.preprocess.pixels(decode.read(Path(sample.path))))
 
     def source(self, manifest: Manifest) -> Source:
         """For a pass that keeps no pictures, and so needs no file."""
-        return Source(manifest, lambda row: self.image(manifest.samples[row]), self.preprocess)
+        return Source(manifest, lambda row: self.pixels(manifest.samples[row]), self.preprocess)
 
+    def normalised(self, manifest: Manifest, device: torch.device) -> Source:
+        """As the model takes them. Preparing pixels again would take a GPU's host longer than scoring them takes it."""
+        mean, std = self.mean_and_std(device)
 
-def _fitted(planes: list[Image.Image], preprocess: Preprocess) -> Image.Image:
-    return Image.fromarray(pictures.to_uint8(preprocess.pixels(planes)))
+        def read(row: int) -> Tensor:
+            pixels = torch.from_numpy(self.pixels(manifest.samples[row])).permute(2, 0, 1)
+            return pixels.to(device, non_blocking=device.type == "cuda").contiguous().div(255).sub_(mean).div_(std)
+
+        return Source(manifest, read, self.preprocess, is_thread_safe=False)
+
+    def mean_and_std(self, device: torch.device) -> Tensor:
+        """[2, channel, 1, 1]"""
+        return torch.tensor([self.preprocess.mean, self.preprocess.std], device=device).float()[..., None, None]
 
 
 def decode_all(manifest: Manifest, preprocess: Preprocess, progress: bool) -> tuple[Survey, DecodedImages]:
     """The files that can be read, and their images. The survey's manifest lists the others as skipped."""
     preprocess = replace(preprocess, levels=decode.levels(Path(sample.path) for sample in manifest))
-    fits_in_memory = len(manifest) * 4 * preprocess.size[0] * preprocess.size[1] <= CACHE_BYTES
+    fits_in_memory = len(manifest) * 3 * preprocess.size[0] * preprocess.size[1] <= CACHE_BYTES
     images = DecodedImages(preprocess, {})
 
     def attempt(sample: Sample) -> tuple[str, Sample, Thumbnail | InputError]:
         tick(1)
         try:
             if fits_in_memory:
-                images.cached[sample.id] = images.image(sample)
+                images.cached[sample.id] = images.pixels(sample)
             # Not from those pixels, so that every model gets the same split, which is also that of an audit.
             return sample.path, sample, thumbnails.of_file(Path(sample.path))
         except InputError as error:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +18,8 @@ from attnscope.engine.tracing import model_output
 from attnscope.errors import ModelError
 from attnscope.models.loaded import Loaded
 from attnscope.schema.train_config import TrainConfig
-from attnscope.training.batches import AugmentedBatches, Loader
+from attnscope.training import cuda_graphs, fast_paths
+from attnscope.training.batches import Loader, PixelBatches
 from attnscope.training.objectives import Objective
 
 
@@ -37,7 +37,7 @@ class Learner:
         model: nn.Module,
         optimiser: str,
         config: TrainConfig,
-        batches: AugmentedBatches,
+        batches: PixelBatches,
         objective: Objective,
         teacher: Loaded | None,
     ) -> None:
@@ -56,14 +56,18 @@ class Learner:
             if two_heads := getattr(model, "set_distilled_training", None):
                 two_heads(True)
         self._mix = Mixup(0.2, 1.0, prob=0.5, label_smoothing=0, num_classes=self._batch)
-        self.optimiser = create_optimizer_v2(model.to(device), optimiser, config.lr, config.weight_decay)
+        self._layout = fast_paths.layout(model, config.size, device)
+        fusing: dict[str, Any] = {"fused": True} if optimiser == "adamw" and device.type in ("cpu", "cuda") else {}
+        self.optimiser = create_optimizer_v2(model.to(device), optimiser, config.lr, config.weight_decay, **fusing)
         total = config.epochs * self.steps
         self._schedule = CosineLRScheduler(self.optimiser, total + 1, warmup_t=math.ceil(config.warmup * total))
         self._wrapped = nn.parallel.DistributedDataParallel(model) if ranks.are_joined() else model
-        is_cuda = device.type == "cuda"
-        low = torch.float16 if is_cuda and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
-        self._autocast = partial(torch.autocast, device.type, low, enabled=is_cuda)
-        self._scaler = torch.amp.GradScaler(enabled=low == torch.float16)
+        self._low = fast_paths.low_precision(model, device)
+        self._scaler = torch.amp.GradScaler(enabled=self._low == torch.float16)
+        # The scaler, DDP and MixUp each make choices in Python, which a graph would not make again.
+        is_fixed = self._low == torch.bfloat16 and self._wrapped is model and config.augment != "heavy"
+        self._awaits_graph = device.type == "cuda" and is_fixed
+        self._replay: cuda_graphs.Step | None = None
 
     def _taught(self, images: Tensor) -> Tensor:
         """The teacher's classes, for images brought to its own size and normalisation."""
@@ -87,6 +91,25 @@ class Learner:
         loss = self.objective.loss(own, targets)
         return (loss + F.cross_entropy(distilled, self._taught(images))) / 2 if self.teacher else loss
 
+    def _backward(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Set the gradients, and return the loss."""
+        self.optimiser.zero_grad()
+        with fast_paths.autocast(self.device, self._low):
+            loss = self._loss(images.contiguous(memory_format=self._layout), labels)
+        self._scaler.scale(loss).backward()
+        if self.config.clip:
+            self._scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
+        return loss.detach()
+
+    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
+        if self._awaits_graph:
+            self._replay, self._awaits_graph = cuda_graphs.graphed(self._backward, self.model, (images, labels)), False
+        loss = (self._replay or self._backward)(images, labels)
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+        return loss
+
     def epoch(self, number: int, tick: Callable[[int], None]) -> dict[str, float]:
         """Seeded by its number, so that a resumed run goes on exactly as an unbroken one would."""
         seed = self.config.seed * 100_003 + number
@@ -99,16 +122,7 @@ class Learner:
         self._wrapped.train()
         for step, batch in enumerate(loader, 1):
             self._schedule.step((number - 1) * self.steps + step)
-            with self._autocast():
-                loss = self._loss(*batch)
-            self._scaler.scale(loss).backward()
-            if self.config.clip:
-                self._scaler.unscale_(self.optimiser)
-                nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
-            self._scaler.step(self.optimiser)
-            self._scaler.update()
-            self.optimiser.zero_grad()
-            total += loss.detach()
+            total += self._step(*batch)
             # Reading the loss makes a GPU wait, so not at every step.
             if (step % 10 == 0 or step == self.steps) and not all(ranks.gathered(bool(total.isfinite()))):
                 raise Diverged(f"The loss became NaN or infinite in epoch {number}, by step {step}.")

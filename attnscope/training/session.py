@@ -30,7 +30,7 @@ from attnscope.store.reader import Run
 from attnscope.store.writer import Writer, stored_info
 from attnscope.tasks import Task
 from attnscope.training import dataset, latency, recipes, resuming
-from attnscope.training.batches import AugmentedBatches
+from attnscope.training.batches import PixelBatches
 from attnscope.training.epochs import EpochRecorder
 from attnscope.training.learner import Diverged, Learner
 from attnscope.training.objectives import OBJECTIVES
@@ -158,7 +158,9 @@ def _run_epochs(
     learner: Learner, recorder: EpochRecorder | None, state: TrainingState, session: Session, talks: bool
 ) -> None:
     epochs, task = learner.config.epochs, learner.objective.task
-    with counting("Training", (epochs - state.epoch) * learner.steps, talks) as tick:
+    with counting("Training", (epochs - state.epoch) * learner.steps, talks) as tick, ExitStack() as undo:
+        if recorder:
+            undo.callback(recorder.checkpoints.flush)
         while session.goes_on(state) and (epoch := state.epoch + 1) <= epochs:
             started = time.monotonic()
             state.scalars = learner.epoch(epoch, tick)
@@ -224,7 +226,7 @@ def run_training(config: TrainConfig, out: Path | None, session: Session) -> Run
 
     labels = task.labels(train.targets)
     objective = OBJECTIVES[task.name](task, labels, config)
-    batches = AugmentedBatches(train, labels, images, config.augment)
+    batches = PixelBatches(train, labels, images, config.augment)
     learner = Learner(session.device, network, recipe.optimiser, config, batches, objective, teacher)
     description = checkpoints.description(recipe.arch, arguments, task, images.preprocess, identity.digest())
     stored = stored_info(path)
@@ -238,7 +240,7 @@ def run_training(config: TrainConfig, out: Path | None, session: Session) -> Run
             audit = dataset.audited(manifest, survey, families)
             info = replace(info, preprocess=images.preprocess, identity=identity)
             recorder = EpochRecorder(
-                learner, _start_recording(path, info, task, learner, manifest, images, talks), saved
+                learner, _start_recording(path, info, task, learner, manifest, images, talks), saved, images
             )
             undo.callback(recorder.tracker.writer.close)
             if talks:
