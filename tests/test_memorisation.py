@@ -93,21 +93,24 @@ def test_attention_that_is_written_in_another_order_of_axes():
 @pytest.mark.parametrize(
     ("make", "stages", "frozen", "branch"),
     [
-        (torchvision.models.resnet18, ["layer1", "layer2", "layer3", "layer4"], {"layer2": [0]}, "layer2.0.bn2"),
-        (lambda: timm.create_model("test_convnext", ls_init_value=None), None, {"stages.2.blocks": [1]}, None),
+        (torchvision.models.resnet18, ["layer1", "layer2", "layer3", "layer4"], "layer2", "bn2"),
+        (lambda: timm.create_model("test_convnext", ls_init_value=None), None, "stages.2.blocks", "mlp"),
     ],
 )
-def test_a_frozen_branch_gives_its_mean(make, stages, frozen, branch):
+def test_the_branches_of_a_frozen_stage_give_their_means(make, stages, frozen, branch):
     model, known, images = lively(make()), torch.randn(5, 3, 32, 32), torch.randn(3, 3, 32, 32)
-    parts, found = frozen_logits(BranchFreezer, model, known, images, frozen)
+    parts, found = frozen_logits(BranchFreezer, model, known, images, [frozen])
     assert list(parts) == stages if stages else len(parts) == 4
-    means = []
+    means = {}
 
-    def freeze(_, __, output):
-        means.append(output.mean(0))
-        return means[0].expand_as(output).clone() if len(means) > 1 else None
+    def freeze(module, _, output):
+        if module in means:
+            return means[module].expand_as(output).clone()
+        means[module] = output.mean(0)
+        return output
 
-    model.get_submodule(branch or "stages.2.blocks.1.mlp").register_forward_hook(freeze)
+    for block in model.get_submodule(frozen):
+        block.get_submodule(branch).register_forward_hook(freeze)
     model(known)
     close(found, model(images))
 

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from itertools import count, groupby
@@ -15,7 +16,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from attnscope.engine.freezing import Frozen
 from attnscope.engine.runner import Engine
 
 IN_PLACE = {Tensor.add_, Tensor.__iadd__}
@@ -57,8 +57,7 @@ class BranchFreezer(TorchFunctionMode):
                 undo.enter_context(module.register_forward_pre_hook(partial(self._enter, name)))
                 undo.enter_context(module.register_forward_hook(self._leave))
             self._run(torch.zeros(1, *engine.shape), set())
-        self._stages = _stages(self._blocks)
-        self.parts = {name: range(len(blocks)) for name, blocks in self._stages.items()}
+        self.parts = _stages(self._blocks)
         """The blocks of each stage."""
 
     def _enter(self, name: str, *_: object) -> None:
@@ -78,8 +77,9 @@ class BranchFreezer(TorchFunctionMode):
     def observe(self, images: Tensor) -> np.ndarray:
         return self._run(images, None)
 
-    def logits(self, images: Tensor, frozen: Frozen) -> np.ndarray:
-        return self._run(images, {self._stages[name][block] for name, blocks in frozen.items() for block in blocks})
+    def logits(self, images: Tensor, frozen: Iterable[str]) -> np.ndarray:
+        """With all the branches of the `frozen` stages replaced by their means."""
+        return self._run(images, {block for name in frozen for block in self.parts[name]})
 
     def _through(self, branch: Tensor) -> Tensor:
         number = next(self._numbers)

@@ -11,7 +11,7 @@ from attnscope.engine.tracing.plan import AttentionSite
 from attnscope.engine.tracing.tap import Fused, Tap, Written
 
 Frozen = Mapping[str, Sequence[int]]
-"""The heads to freeze by layer, or a CNN's blocks by stage."""
+"""The heads to freeze by layer."""
 
 
 def mean_bytes(engine: Engine) -> int:

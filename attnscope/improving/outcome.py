@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from attnscope import reliance
+from attnscope.data import sampling
 from attnscope.diagnosis import shortcuts
 from attnscope.engine import guard
 from attnscope.engine.inputs.source import Source
@@ -11,13 +12,13 @@ from attnscope.errors import InputError, RunError, some
 from attnscope.improving.baseline import Baseline
 from attnscope.intervals import Estimate, difference, paired_gain, paired_p_value
 from attnscope.models.loading import load_model
+from attnscope.reliance import choosing
 from attnscope.schema.improvement import Improvement, Trial, TrialState
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.reliance import Cue, CueKind
 from attnscope.store import exports
 from attnscope.store.folder import Folder
 from attnscope.store.improvements import ImprovementFolder
-from attnscope.training import dataset
 from attnscope.training.dataset import TrainingImages
 from attnscope.workflows.job import JobOptions
 
@@ -30,7 +31,7 @@ def _tested(
     Marks are sought where the trial may have seen more of each file than the run did, or had one to do without.
     """
     loaded = load_model(Folder(folder.trials / trial.name).best_checkpoint)
-    sources = Source.of_files(dataset.listed(trial.config)).using(loaded.preprocess).by_split()
+    sources = Source.of_files(images.every_split).using(loaded.preprocess).by_split()
     with guard.borrowed(loaded.model.to(device)):
         engine = JobOptions(class_map=False).engine(loaded.model, sources["test"].first(), sources["test"].manifest)
         engine.task = images.task
@@ -41,7 +42,13 @@ def _tested(
         if baseline.run.info.train_config and not baseline.shortcut:
             return answers, []
         searched = {split: sources[split] for split in ("val", "train")}
-        known = {split: job.predict(x, split, range(len(x)))[0] for split, x in searched.items()}
+        # Of the training images, the search takes only some of each class.
+        enough = max(2 * choosing.IMAGES, choosing.PER_CLASS[0] * images.task.class_count)
+        rows = {
+            "val": range(len(sources["val"])),
+            "train": sampling.balanced(sources["train"].manifest.target_names, enough),
+        }
+        known = {split: job.predict(x, split, rows[split])[0] for split, x in searched.items()}
         marks = [cue for cue in reliance.measure(engine, searched, known).cues if cue.kind == CueKind.STAMP]
     return answers, [cue for cue in marks if shortcuts.standing(cue, baseline.evidence) == "shortcut"]
 

@@ -53,7 +53,7 @@ def _in_order(task: Task, classes: tuple[str, ...] | None) -> Task:
     return replace(task, classes=list(classes), class_order={name: number for number, name in enumerate(classes)})
 
 
-def listed(config: TrainConfig) -> Manifest:
+def _listed(config: TrainConfig) -> Manifest:
     """All the images, in every split."""
     return listing.list_images(
         config.data,
@@ -66,9 +66,9 @@ def listed(config: TrainConfig) -> Manifest:
     )
 
 
-def find(config: TrainConfig) -> tuple[Manifest, Task]:
+def _find(config: TrainConfig, found: Manifest) -> tuple[Manifest, Task]:
     """The training images and then any held-out ones, checked before anything is decoded. `test` is left out."""
-    path, found = config.data, listed(config)
+    path = config.data
     splits = {split: list(found.take(rows)) for split, rows in found.rows_by_split().items()}
     train, val = splits.pop("train", None) or splits.pop("all", []), splits.pop("val", [])
     if not train:
@@ -157,7 +157,8 @@ class TrainingImages:
     """What is listed and read for one training, and can serve others on the same images."""
 
     def __init__(self, config: TrainConfig) -> None:
-        self.listed, self.task = find(config)
+        self.every_split = _listed(config)
+        self.listed, self.task = _find(config, self.every_split)
         self.decoded = lru_cache(KEPT_SIZES)(partial(decode_all, self.listed))
         self._families: Families | None = None
 
