@@ -27,13 +27,15 @@ EPOCHS, SIZE = 20, 64 if DEVICE.type == "cpu" else 224
 
 
 def defects(folder):
-    """800 training and 200 held-out JPEGs of 500 by 375 pixels, in four classes."""
+    """800 training and 200 held-out JPEGs of 500 by 375 pixels: close-ups, which are learnt in a few epochs."""
 
     def write(number):
         kind = synthetic.CLASSES[number % 4]
         (home := folder / ("train" if number < 800 else "val") / kind).mkdir(parents=True, exist_ok=True)
-        image, _ = synthetic.draw(kind, 160, np.random.default_rng(number))
-        image.resize((500, 375)).save(home / f"{number}.jpg", quality=90)
+        image, mask = synthetic.draw(kind, 160, np.random.default_rng(number))
+        corners = np.reshape(mask.getbbox() or (0, 0, 160, 160), (2, 2))
+        left, top = np.clip(corners.mean(0) - (40, 30), 0, (80, 100))
+        image.resize((500, 375), box=(left, top, left + 80, top + 60)).save(home / f"{number}.jpg", quality=90)
 
     if not folder.exists():
         with ThreadPoolExecutor() as pool:
