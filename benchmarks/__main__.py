@@ -6,14 +6,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import checks, commands, paths, peers, timing
+from benchmarks import checks, commands, paths, peers, timing, training
 from benchmarks.printing import table
 
 PARTS = {
     part.__name__: part
     for part in (
         commands.small_folder, commands.large_folder, commands.first_capture, commands.from_files,
-        checks.closing, checks.growth,
+        training.training, checks.closing, checks.growth,
         peers.gradcam, peers.attention, peers.to_disk, peers.legrad, paths.scale, paths.start_up,
         paths.viewer, paths.recorder, paths.other_models, paths.precision,
     )

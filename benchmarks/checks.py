@@ -29,7 +29,7 @@ CHECKS = {
 
 def _defects(work, count):
     """That many training images, and a quarter as many held-out ones."""
-    if not (folder := work / f"defects/{count}/images").exists():
+    if not (folder := work / f"parts/{count}/images").exists():
         for split, share, seed in (("train", 4, 1), ("val", 16, 2)):
             synthetic.write(folder / split, folder.with_name("masks") / split, count // share, 96, seed)
     return folder
