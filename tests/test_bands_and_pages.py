@@ -17,6 +17,7 @@ from torch import nn
 import attnscope
 from attnscope import InputError
 from attnscope.data import decode
+from attnscope.data.frames import in_order
 from attnscope.models.loaded import Request
 from attnscope.models.published import describe
 from tests.support import close, photos, resnet
@@ -208,3 +209,30 @@ def test_a_geotiffs_value_for_no_data_does_not_set_the_levels(bands):
     layout = {"planarconfig": "separate"} if bands > 1 else {}
     tifffile.imwrite("map.tif", values, photometric="minisblack", extratags=[(42113, "s", 0, "-9999")], **layout)
     assert decode.levels([Path("map.tif")]) == (20, 30.5)
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.webp", "a.heic", "a.png"])
+def test_each_frame_of_an_animation_is_an_image(name):
+    first, *others = (Image.new("RGB", (64, 64), (20 * n,) * 3) for n in range(11 if name == "a.gif" else 3))
+    if name == "a.heic":
+        photos = pillow_heif.from_pillow(first)
+        for image in others:
+            photos.add_from_pillow(image)
+        photos.save(name, quality=-1, primary_index=1)
+    else:
+        first.save(name, save_all=True, append_images=others, lossless=True)
+    paths = [f"{name}#{n + 1}" for n in range(1 + len(others))]
+    assert [Path(x.path).name for x in attnscope.list_images(name)] == ([name] if name == "a.png" else paths)
+    np.testing.assert_allclose([read(path).mean() for path in paths], 20 * np.arange(len(paths)), atol=2)
+    with pytest.raises(InputError, match="frames; name one"):
+        read(name)
+
+
+def test_a_cameras_second_picture_is_no_frame():
+    Image.new("RGB", (16, 16), "white").save("a.jpg", "MPO", save_all=True, append_images=[Image.new("RGB", (8, 8))])
+    assert read("a.jpg").min() > 250
+
+
+def test_frames_sort_by_their_numbers():
+    paths = ["a.dcm", "a.dcm#2", "a.dcm#10", "b.dcm#1"]
+    assert sorted(paths[::-1], key=in_order) == paths

@@ -6,11 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 import attnscope
 from tests.references import signed_cam
-from tests.support import close
+from tests.support import close, vit
 from tests.test_outputs import Net, equals_gradcam, noise, trunk
 
 
@@ -24,7 +24,10 @@ def with_ending(ending):
         after=nn.Linear(6, 2),
         told=nn.Linear(22, 2),
         gate=nn.Linear(16, 1),
+        wider=nn.Linear(6, 9),
+        square=nn.Linear(16, 16),
         conv=nn.Conv2d(16, 6, 1),
+        spot=nn.Conv2d(16, 1, 1),
         batch_norm=nn.BatchNorm2d(6),
         norm=nn.LayerNorm(16),
         drop=nn.Dropout(),
@@ -45,6 +48,9 @@ def attended(net, grid, pooled):
 TWO_HEADS = {
     "one is told the other": lambda net, f, p: (y := net.head(p), net.told(torch.cat([p, y], 1))),
     "one reads probabilities": lambda net, f, p: (y := net.head(p), net.after(y.softmax(1))),
+    "fine to coarse": lambda net, f, p: (y := net.head(p), net.after(y)),
+    "coarse times fine": lambda net, f, p: (y := net.gate(p).sigmoid(), y * net.head(p).softmax(1)),
+    "a mask beside": lambda net, f, p: (net.head(p), net.spot(f).sigmoid()),
     "named chain": lambda net, f, p: {"fine_logits": (y := net.head(p)), "coarse_logits": net.after(y)},
     "prototypes": lambda net, f, p: (distances(net, p), net.gate(p)),
     "ends in a norm": lambda net, f, p: (net.batch_norm(net.conv(f)).mean((2, 3)), net.gate(p)),
@@ -57,6 +63,9 @@ ONE_HEAD = {
     "prototypes": (0, lambda net, f, p: (distances(net, p), p)),
     "confidence": (0, lambda net, f, p: (y := net.head(p), y.softmax(1).amax(1), (y / 2).softmax(1))),
     "class maps": (1, lambda net, f, p: (y := net.conv(f), y.mean((2, 3)))),
+    "a narrower embedding": (0, lambda net, f, p: (net.wider(z := net.head(p)), z)),
+    "a gate on cells": (0, lambda net, f, p: (net.head((f * (g := net.spot(f).sigmoid())).mean((2, 3))), g)),
+    "a gate on channels": (0, lambda net, f, p: (net.head(p * (g := net.square(p).sigmoid())), g)),
     "pooling weights": (0, attended),
     "pooled_logits": ("pooled_logits", lambda net, f, p: {"pooled_logits": net.head(p)}),
     "features called out": ("y", lambda net, f, p: {"out": p, "y": net.head(p)}),
@@ -90,11 +99,6 @@ def test_attention_matrices_in_the_output_are_no_segmentation():
     close(attnscope.capture(model, images).logits, model(images)[0])
     model.head = nn.LayerNorm(16)
     assert attnscope.capture(model, images).logits is None
-
-
-def test_a_linear_layer_that_is_taken_for_features_is_named():
-    found = attnscope.capture(with_ending(lambda net, f, p: (y := net.head(p), net.after(y))), noise())
-    assert found.logits.shape == (3, 2) and "What it reads, 0, is taken for features" in found.notes[0]
 
 
 def test_probabilities_are_not_squashed_again():
@@ -151,7 +155,38 @@ def test_whole_float_targets_are_no_input(kind):
     close(attnscope.capture(kind(), (noise(), values)).labels, values)
 
 
-def test_an_optional_input_is_given_or_said_not_to_be():
+def test_an_optional_input_is_given_or_asked_about():
     model, parts = MayTakeTable(), (noise(), torch.randn(3, 2), torch.tensor([0, 1, 0]))
     close(attnscope.capture(model, parts).logits, model(*parts[:2]))
-    assert "optional table is not given" in attnscope.capture(model, TensorDataset(*parts)).notes[0]
+    for columns in (parts, parts[:2], (parts[0], parts[2], parts[1]), (parts[0], parts[1][:, 0], parts[2])):
+        for items in (TensorDataset(*columns), DataLoader(list(zip(*columns, strict=True)))):
+            with pytest.raises(attnscope.InputError, match=r"\(\(image, table\), label\) if they do"):
+                attnscope.capture(model, items)
+    with_index = TensorDataset(parts[0], parts[2], torch.arange(3))
+    close(attnscope.capture(model, with_index).logits, model(parts[0]))
+
+
+def test_float_targets_are_not_taken_for_a_librarys_optional_input():
+    model, parts = vit(num_classes=3), (noise(), torch.eye(3), torch.arange(3))
+    for images in (parts[:2], TensorDataset(*parts)):
+        close(attnscope.capture(model, images).logits, model(parts[0]))
+
+
+def test_a_chain_is_settled_by_the_labels_or_by_the_name_of_its_first_layer():
+    model, images = with_ending(TWO_HEADS["fine to coarse"]), noise(6)
+    for classes, key in ((6, 0), (2, 1)):
+        close(attnscope.capture(model, (images, torch.arange(6) % classes)).logits, model(images)[key])
+    model.run = lambda net, x: (z := net.projector(net.body(x).mean((2, 3))), net.after(z))
+    model.projector = nn.Sequential(nn.Linear(16, 6)).eval()
+    close(attnscope.capture(model, images).logits, model(images)[1])
+
+
+@pytest.mark.parametrize(("channels", "ending"), [(3, nn.Identity()), (3, nn.Sigmoid()), (1, nn.Sigmoid())])
+def test_what_may_be_a_reconstruction_is_no_segmentation_unless_it_is_said_to_be(channels, ending):
+    model = nn.Sequential(nn.Conv2d(channels, 8, 2, 2), nn.ReLU(), nn.ConvTranspose2d(8, channels, 2, 2), ending)
+    images = noise()[:, :channels]
+    with pytest.raises(attnscope.ModelError, match="may be an image.*--output 0"):
+        attnscope.capture(model, images)
+    assert attnscope.capture(model, images, output=0).info.task_name == "segmentation"
+    model.n_classes = channels
+    assert attnscope.capture(model, images).info.task_name == "segmentation"

@@ -227,6 +227,86 @@ def test_a_mirrored_pass_is_mirrored_back(in_one_batch):
     equals_gradcam(attnscope.capture(model, images), plain, mirrored.flip(2))
 
 
+@pytest.mark.parametrize("joins", [False, True])
+def test_a_grid_that_feeds_another_branch_counts_only_for_what_goes_past_it(joins):
+    def later(net, grid):
+        return net.late(grid) + net.also(grid) if joins else net.late(grid)
+
+    def run(net, images, early=lambda x: x, late=lambda x: x):
+        grid = net.body(images)
+        return net.head(torch.cat([early(grid).mean((2, 3)), late(later(net, grid)).mean((2, 3))], 1))
+
+    convolutions = {name: nn.Conv2d(16, 16, 3, padding=1) for name in ("late", "also")}
+    model, images, taps = (
+        Net(run, body=trunk(), head=nn.Linear(32, 3), **convolutions),
+        noise(),
+        [nn.Identity(), nn.Identity()],
+    )
+    found = attnscope.capture(model, images, methods=["hirescam"])
+    equals_gradcam(
+        found, *(signed_cam(partial(run, model, images, lambda x: taps[0](1 * x), taps[1]), x) for x in taps)
+    )
+    close(found.maps["hirescam"], found.maps["gradcam"], 1e-3)
+    with pytest.raises(attnscope.ModelError, match="--layer"):
+        attnscope.capture(model, images, methods=["ablationcam"])
+
+
+POOLINGS = {
+    "pyramid": lambda: [nn.AdaptiveMaxPool2d(n) for n in (1, 2, 4)],
+    "pyramid of fixed kernels": lambda: [nn.MaxPool2d(n) for n in (2, 4)],
+    "stripes": lambda: [nn.AdaptiveAvgPool2d((4, 1))],
+    "stripes with a layer": lambda: [nn.Sequential(nn.AvgPool2d((8, 2)), nn.Conv2d(16, 8, 1), nn.ReLU())],
+}
+
+
+@pytest.mark.parametrize("name", POOLINGS)
+def test_what_a_head_pools_is_not_the_last_grid(name):
+    def run(net, images):
+        grid = net.body(images)
+        return net.head(torch.cat([pool(grid).flatten(1) for pool in net.pools], 1))
+
+    model, images = Net(run, body=trunk(), pools=nn.ModuleList(POOLINGS[name]()), head=nn.LazyLinear(3)), noise()
+    expected = signed_cam(partial(model, images), model.body)
+    equals_gradcam(attnscope.capture(model, images), expected)
+
+
+@settings(max_examples=12)
+@given(st.lists(st.integers(-2, 3), min_size=4, max_size=4), st.sampled_from(["constant", "reflect"]), st.booleans())
+def test_a_crop_or_padding_in_forward_is_undone(cells, mode, flips):
+    torch.manual_seed(0)
+    turn = partial(torch.flip, dims=[-1] if flips else [])
+    model = Net(lambda net, x: net.inner(F.pad(turn(x), [4 * n for n in cells], mode)), inner=cnn())
+    images = noise()
+    expected = turn(F.pad(signed_cam(partial(model, images), model.inner[0]), [-n for n in cells]))
+    equals_gradcam(attnscope.capture(model, images), expected)
+
+
+def test_a_crop_by_half_a_cell_gets_a_finer_map_and_no_shifted_attention():
+    model, images = Net(lambda net, x: net.inner(x[..., 4:-4, 4:-4]), inner=vit()), noise(side=40)
+    signed = signed_cam(partial(model, images), model.inner.blocks[3].norm1, grid=tokens_to_grid)
+    found = attnscope.capture(model, images)
+    equals_gradcam(found, F.pad(F.interpolate(signed[:, None], (8, 8), mode="bilinear")[:, 0] / 4, [1] * 4))
+    assert all(layer.maps is None for layer in found.layers.values()) and "crops or pads" in found.notes[0]
+
+
+def test_a_segmenter_that_pads_to_a_multiple_and_cuts_back():
+    def run(net, images):
+        fine = net.stem(F.pad(images, (0, 6, 0, 6)))
+        joined = torch.cat([fine, F.interpolate(net.down(fine), scale_factor=4)], 1)
+        return net.classifier(net.up(joined))[..., :26, :26]
+
+    layers = {"stem": nn.Conv2d(3, 3, 3, padding=1), "down": trunk(), "up": nn.Conv2d(19, 8, 3, padding=1)}
+    model, images = Net(run, classifier=nn.Conv2d(8, 2, 1, bias=False), **layers), noise(side=26)
+    found = attnscope.capture(model, images)
+    signed = signed_cam(lambda: won_pixels(model(images)), model.up, found.arrays["targets"])
+    equals_gradcam(found, signed[:, :26, :26])
+
+
+def test_tables_name_the_classes():
+    found = attnscope.capture(cnn(), (noise(), torch.arange(3)), classes=["ant", "bee", "cat"])
+    assert found.table()["class"].tolist() == found.summary(True)["class"].unique().tolist() == ["ant", "bee", "cat"]
+
+
 @pytest.mark.parametrize("add", [torch.add, lambda x, y: x + y, lambda x, y: (z := x.clone(), z.add_(y))[0]])
 def test_a_residual_sum_that_no_module_returns(add):
     def run(net, images, stream=lambda x: x):

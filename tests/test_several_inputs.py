@@ -14,7 +14,7 @@ import attnscope
 from tests import references
 from tests.references import signed_cam, tokens_to_grid
 from tests.support import close, vit
-from tests.test_outputs import equals_gradcam, noise, trunk
+from tests.test_outputs import cnn, equals_gradcam, noise, trunk
 
 
 class WithTable(nn.Module):
@@ -130,3 +130,21 @@ def test_the_recorder_shows_a_pair_side_by_side(cli):
     last = attnscope.open_run("run").load()
     assert not recorder.failures and np.shape(last.maps["gradcam"]) == (6, 4, 8)
     assert last.info.image_inputs == ["left", "right"] and cli("report", "run")[0] == 0
+
+
+class NamedBatch(nn.Sequential):
+    def forward(self, batch):
+        return super().forward(batch)
+
+
+class Unpacking(nn.Sequential):
+    def forward(self, data):
+        return (lambda image, **others: super(Unpacking, self).forward(image))(**data)
+
+
+@pytest.mark.parametrize("kind", [NamedBatch, Unpacking])
+@pytest.mark.parametrize("extra", [{}, {"weight": 0.5, "mask": torch.rand(1, 32, 32), "size": (32, 32)}])
+def test_forward_gets_a_dict_only_if_it_reads_one(kind, extra):
+    plain, images = cnn(), noise()
+    found = attnscope.capture(kind(*plain), [{"image": x, "label": 1} | extra for x in images])
+    equals_gradcam(found, signed_cam(partial(plain, images), plain[0]))

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,25 @@ TURNS = {
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+def _whole_file(path: Path, kind: str) -> Image.Image:
+    if kind == "HEIC":
+        return formats.from_extra("pillow_heif", "heic", "reading HEIC").HeifImageFile(path)
+    return Image.open(path, formats=FORMATS)
+
+
+def _frames_in(image: Image.Image) -> int:
+    """A camera's JPEG may carry previews and depth maps, which are no frames."""
+    count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    formats.check_frames(count)
+    return count
+
+
+def frame_count(path: Path, kind: str) -> int:
+    """Of an animation, or of a HEIC file with several photos."""
+    with _whole_file(path, kind) as image:
+        return _frames_in(image)
+
+
 def _pillow_image(frame: Frame, kind: str) -> Image.Image | None:
     if kind == "DICOM":
         return None
@@ -45,12 +64,15 @@ def _pillow_image(frame: Frame, kind: str) -> Image.Image | None:
         page, *others = layout.of(frame)
         if others or page not in layout.pictures:
             return None
-        (image := Image.open(frame.file, formats=FORMATS)).seek(page)
+        (image := _whole_file(frame.file, kind)).seek(page)
         return image
-    frame.among(1)
-    if kind == "HEIC":
-        return formats.from_extra("pillow_heif", "heic", "reading HEIC").HeifImageFile(frame.file)
-    return Image.open(frame.file, formats=FORMATS)
+    with ExitStack() as on_failure:
+        image = on_failure.enter_context(_whole_file(frame.file, kind))
+        if (place := frame.among(_frames_in(image))) != image.tell():
+            formats.check_size(*image.size)  # Seeking decodes the frames before it.
+            image.seek(place)
+        on_failure.pop_all()
+    return image
 
 
 def opened(path: str | Path) -> Image.Image | None:
@@ -115,7 +137,7 @@ def read(path: Path, upright: bool = True, on_open: Callable[[Image.Image], None
         with image:
             if on_open and Frame.named(path).number is None:
                 on_open(image)
-            if _may_be_deep_colour(image) and (deep := _deep_colour(path, upright)):
+            if _may_be_deep_colour(image) and not image.tell() and (deep := _deep_colour(path, upright)):
                 return deep
             image.load()
             return planes(image, upright)

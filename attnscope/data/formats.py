@@ -7,7 +7,8 @@ from typing import Any
 TIFF_SUFFIXES = {".tif", ".tiff"}
 DICOM_SUFFIXES = {".dcm", ".dicom", ".dic", ".ima"}
 DEEP_SUFFIXES = TIFF_SUFFIXES | DICOM_SUFFIXES | {".png", ".pgm", ".ppm", ".jp2"}
-SUFFIXES = DEEP_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif", ".heic", ".heif"}
+ANIMATION_SUFFIXES = {".gif", ".webp", ".avif", ".heic", ".heif"}
+SUFFIXES = DEEP_SUFFIXES | ANIMATION_SUFFIXES | {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp"}
 SIGNATURES = {
     "DICOM": (128, (b"DICM",)),
     "TIFF": (0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),

@@ -27,3 +27,9 @@ class Frame(NamedTuple):
         if (self.number or 1) > count:
             raise ValueError(f"it has no frame {self.number}, only {count}")
         return (self.number or 1) - 1
+
+
+def in_order(path: str) -> tuple[str, int]:
+    """A key for sorting paths, by which frame 2 comes before frame 10."""
+    match = NUMBERED.fullmatch(path)
+    return (match[1], int(match[2])) if match else (path, 0)

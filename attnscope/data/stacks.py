@@ -1,17 +1,18 @@
-"""Making an image of each frame of a DICOM file, and of each slice or time point of a TIFF."""
+"""Making an image of each frame of a DICOM file or an animation, and of each slice or time point of a TIFF."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from attnscope.data import dicom, formats, ids, tiff
+from attnscope.data import decode, dicom, formats, ids, tiff
 from attnscope.data.folders import MAX_FILES
 from attnscope.data.frames import Frame
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Region, Sample
 
-OF_ONE_FRAME = formats.SUFFIXES - formats.TIFF_SUFFIXES - formats.DICOM_SUFFIXES
+OF_ONE_FRAME = formats.SUFFIXES - formats.TIFF_SUFFIXES - formats.DICOM_SUFFIXES - formats.ANIMATION_SUFFIXES
+"""These are not opened to be listed. An animated PNG is refused when it is read, unless a frame is named."""
 
 
 def _count(path: str, may_be_bands: bool = True) -> int:
@@ -23,6 +24,7 @@ def _count(path: str, may_be_bands: bool = True) -> int:
             if kind == "TIFF":
                 pages = tiff.pages_of(Path(path))
                 return 1 if pages.may_be_bands and may_be_bands else len(pages.frames)
+            return decode.frame_count(Path(path), kind)
     return 1
 
 

@@ -1,7 +1,5 @@
 """An image's true answer and the model's, in words."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from attnscope.schema.capture import Capture
@@ -15,21 +13,6 @@ OF_NO_CLASS = ("rollout", "eigencam", "kpcacam", "fem")
 """The maps that are the same whichever class is asked about."""
 
 
-def with_known_names(task: Task) -> Task:
-    """The task with the user's name for every class that has one, also where some have none."""
-    known = {number: name for name, number in task.class_order.items()}
-    names = task.classes or [known.get(number, str(number)) for number in range(task.class_count)]
-    return replace(task, classes=[name.encode(errors="replace").decode() for name in names])
-
-
-def class_names(capture: Capture) -> list[str]:
-    """Each image's class as a caption names it, where the user's data may only number it."""
-    if capture.labels.dtype.kind != "i":
-        return capture.texts("groups", "replace")
-    known = map(with_known_names(capture.info.task).in_words, capture.labels)
-    return [name or own for name, own in zip(known, capture.texts("groups", "replace"), strict=True)]
-
-
 def explained(capture: Capture, task: Task, row: int, method: str | None) -> str:
     """The class or output that an image's map explains. Nothing where there is no choice of one."""
     if method not in capture.maps or method in OF_NO_CLASS or task.class_count < 2 or "targets" not in capture.arrays:
@@ -39,7 +22,7 @@ def explained(capture: Capture, task: Task, row: int, method: str | None) -> str
 
 def at_step(capture: Capture, row: int, method: str | None) -> str:
     """For a frame among several steps, over which the class that a map explains may change."""
-    name = explained(capture, with_known_names(capture.info.task), row, method)
+    name = explained(capture, capture.info.task.with_known_names(), row, method)
     return f"step {capture.step}" + (f", for {name}" if name else "")
 
 

@@ -123,4 +123,4 @@ def examples(capture: Capture, count: int) -> list[int]:
 def caption(capture: Capture, row: int) -> str:
     """The image's class, and what the model said."""
     name = bytes(capture.arrays["groups"][row]).decode(errors="replace")
-    return captions.caption(capture, captions.with_known_names(capture.info.task), row, name)
+    return captions.caption(capture, capture.info.task.with_known_names(), row, name)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from attnscope.data import pictures, sampling
+from attnscope.data import frames, pictures, sampling
 from attnscope.diagnosis import evaluation
 from attnscope.drawing import captions, originals, overlays
 from attnscope.drawing.series import SPLIT_NAMES
@@ -40,7 +40,7 @@ class SplitImages:
 
     @cached_property
     def task(self) -> Task:
-        return captions.with_known_names(self.capture.info.task)
+        return self.capture.info.task.with_known_names()
 
     @cached_property
     def capture_rows(self) -> np.ndarray:
@@ -148,7 +148,8 @@ class SplitImages:
 
     def by_name(self) -> np.ndarray:
         """All rows, in the order of their paths. Images that are no files stay in theirs."""
-        return np.argsort(self._paths, kind="stable")
+        keys = list(map(frames.in_order, self._paths.tolist()))
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
 
     def examples(self, count: int, kept: np.ndarray | None = None) -> np.ndarray:
         """Rows that have maps, from every class alike and class by class. With `kept`, of those images only."""
@@ -217,7 +218,7 @@ class SplitImages:
 
 def named_evaluation(step: int, scored: Predictions) -> evaluation.Evaluation:
     """With the classes named as the captions name them."""
-    return evaluation.of_predictions(step, replace(scored, task=captions.with_known_names(scored.task)))
+    return evaluation.of_predictions(step, replace(scored, task=scored.task.with_known_names()))
 
 
 class StepImages:

@@ -1,7 +1,9 @@
 """Items with more inputs than one image. Images of one shape are laid side by side, and other values go beside them."""
 
 import inspect
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -9,10 +11,41 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from attnscope.engine import guard
 from attnscope.errors import InputError
 
 Beside = tuple[Tensor, ...]
 """The inputs that are no images, such as tabular values."""
+
+
+INPUT_TYPES = Tensor | np.ndarray | np.number | int | float
+MAY_BE_A_DICT = re.compile("batch|data|sample|inputs|item|dict")
+LIBRARIES = ("timm", "torchvision", "transformers")
+"""Their optional parameters, such as attn_mask, are nothing that a data set of images holds."""
+
+
+class _Lookups(dict[str, Any]):
+    """An empty dict that knows whether it was read as one."""
+
+    was_read = False
+
+    def _read(self, key: Any = "", *default: Any) -> Any:
+        self.was_read = isinstance(key, str)
+        raise LookupError(key)
+
+    __getitem__ = __contains__ = get = pop = keys = values = items = _read
+
+    def __iter__(self) -> Iterator[str]:
+        """With this, ** goes through `keys`."""
+        return iter(())
+
+
+def _reads_a_dict(model: nn.Module) -> bool:
+    """A parameter's name does not tell: `batch` is as often a tensor."""
+    lookups = _Lookups()
+    with guard.borrowed(model), suppress(Exception):
+        model.forward(lookups)
+    return lookups.was_read
 
 
 class Parameters(NamedTuple):
@@ -20,12 +53,20 @@ class Parameters(NamedTuple):
 
     names: tuple[str, ...] = ()
     required: int = 1
+    spare: str = ""
+    """The first optional one, if it may be an input: its default is None."""
+    takes_dict: bool = False
+    """Whether the one that is required is a dict of the inputs."""
 
     @classmethod
     def of(cls, model: nn.Module) -> "Parameters":
         own = inspect.signature(model.forward).parameters.values()
         named = [x for x in own if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
-        return cls(tuple(x.name for x in named), sum(x.default is x.empty for x in named))
+        required = sum(x.default is x.empty for x in named)
+        is_own = str(getattr(model.forward, "__module__", "")).partition(".")[0] not in LIBRARIES
+        spare = next((x.name for x in named[max(required, 1) :][:1] if x.default is None and is_own), "")
+        takes_dict = required == 1 and bool(MAY_BE_A_DICT.search(named[0].name)) and _reads_a_dict(model)
+        return cls(tuple(x.name for x in named), required, spare, takes_dict)
 
 
 ONE_IMAGE = Parameters()
@@ -87,7 +128,7 @@ class Several:
     def laid_out(self) -> tuple[Tensor, Beside, CallForm]:
         """Of one item: its images as one [channel, y, x], its other inputs, and the way back to a call."""
         for name, value in self.inputs.items():
-            if not isinstance(value, Tensor | np.ndarray | np.number | int | float):
+            if not isinstance(value, INPUT_TYPES):
                 raise InputError(f"its input '{name}' is a {type(value).__name__}, and several inputs must be tensors")
         tensors = {name: torch.as_tensor(x).detach().as_subclass(Tensor) for name, x in self.inputs.items()}
         shape = next((x.shape for x in tensors.values() if x.ndim == 3 and x.is_floating_point()), None)

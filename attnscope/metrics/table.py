@@ -17,7 +17,7 @@ EXPLANATIONS = {
     "probe_loss": "The loss on the probes alone.",
     "images": "How many images the score and the loss rest on.",
     "loss": "Cross-entropy, or the squared error of values, in evaluation mode, with no smoothing or augmentation.",
-    "confidence": "Probability of the predicted class.",
+    "confidence": "Probability of the predicted class. For a segmentation, its share of the pixels.",
     "entropy": "How widely a query spreads its attention, in nats.",
     "scatter": "1 means that every query looks everywhere.",
     "collapse": "1 means that every query looks at the same token.",

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from attnscope.diagnosis import shortcuts
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.drawing import captions, overlays
+from attnscope.drawing import overlays
 from attnscope.reporting.markup import Tile, parts
 from attnscope.reporting.summaries import Rows
 from attnscope.schema.reliance import ClassSummary, Cue, CueKind, Effect, Reliance
@@ -20,7 +20,7 @@ METHOD = (
 
 
 def _class_name(evidence: Evidence, label: int) -> str:
-    return captions.with_known_names(evidence.info.task).class_name(label)
+    return evidence.info.task.with_known_names().class_name(label)
 
 
 def _points(effect: Effect | None) -> str:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from attnscope.diagnosis.data_checks import suspect_labels
 from attnscope.diagnosis.evidence import Evidence
-from attnscope.drawing import captions, originals
+from attnscope.drawing import originals
 from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.drawing.split_images import StepImages
 from attnscope.reporting.markup import Link, Tile, no_link, parts
@@ -89,7 +89,7 @@ def of_audit(audit: Audit) -> dict[str, DataList]:
 
 
 def wrong_labels(evidence: Evidence) -> DataList:
-    task, sets = captions.with_known_names(evidence.info.task), []
+    task, sets = evidence.info.task.with_known_names(), []
     for _, found, row in suspect_labels(evidence):
         file, image_id = (bytes(found.arrays[name][row]).decode(errors="surrogateescape") for name in ("files", "ids"))
         about = AuditedImage(image_id, task.in_words(found.labels[row]), found.split)

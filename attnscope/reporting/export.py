@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from attnscope.data.csv_lists import as_text
-from attnscope.drawing import captions, overlays, series
+from attnscope.drawing import overlays, series
 from attnscope.errors import RunError
 from attnscope.progress import counting
 from attnscope.schema.capture import Capture
@@ -32,8 +32,7 @@ def _with_all_scored(run: Run, capture: Capture) -> "pd.DataFrame":
     """The capture's table, and after it the images that were scored and have no map."""
     import pandas as pd
 
-    task, mapped = captions.with_known_names(capture.info.task), capture.table()
-    mapped["class"] = captions.class_names(capture)
+    task, mapped = capture.info.task.with_known_names(), capture.table()
     if "predicted" in mapped:
         mapped["predicted"] = list(map(task.in_words, np.asarray(capture.arrays["predicted"])))
     if (scored := run.predictions_for(capture)) is None or len(scored) <= len(capture):

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from attnscope.drawing import captions
 from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.metrics.regions import MAX_AREA, RegionScores
 from attnscope.schema.capture import Capture
@@ -21,7 +20,7 @@ def table(capture: Capture) -> tuple[list[str], list[list[str]]] | None:
     """Of more than MOST_CLASSES classes, those with the lowest share."""
     if (scores := RegionScores.of(capture)) is None:
         return None
-    targets = np.array(captions.class_names(capture))
+    targets = np.array(capture.class_names)
     names = np.unique(targets).tolist() if capture.labels.dtype.kind == "i" else []
     classes = {name or "(no class)": scores.take(targets == name) for name in names} if len(names) > 1 else {}
     heading = "Class"

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from attnscope.drawing import captions
 from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.errors import some
 from attnscope.intervals import mean_interval
@@ -105,7 +104,7 @@ def metrics(captures: Mapping[str, Capture], predictions: Mapping[str, Predictio
 
 
 def by_class(capture: Capture, most: int = 20) -> Rows | None:
-    targets = np.array(captions.class_names(capture))
+    targets = np.array(capture.class_names)
     if capture.labels.dtype.kind != "i" or not 1 < len(classes := np.unique(targets).tolist()) <= most:
         return None
     names = [name for name in _shown(capture) if name.endswith(("correct", "scatter", "stability"))][:4]

@@ -76,6 +76,14 @@ class Capture(ImageTable, ShownInNotebooks):
         return self.texts("groups")
 
     @property
+    def class_names(self) -> list[str]:
+        """Each image's class by its name, where the user's data may only number it."""
+        if self.labels.dtype.kind != "i":
+            return self.texts("groups", "replace")
+        known = map(self.info.task.with_known_names().in_words, self.labels)
+        return [name or own for name, own in zip(known, self.texts("groups", "replace"), strict=True)]
+
+    @property
     def maps(self) -> Arrays:
         """[image, y, x] on the feature grid, by method, the `primary_method` first. An empty map is all zeros."""
         found = under(self.arrays, "maps")
@@ -142,9 +150,11 @@ class Capture(ImageTable, ShownInNotebooks):
         """One row for each image."""
         import pandas as pd
 
-        columns = {"file": self.texts("files", "replace"), "class": self.texts("groups", "replace")}
+        columns = {"file": self.texts("files", "replace"), "class": self.class_names}
         if "predicted" in self.arrays:
-            columns["predicted"] = list(map(self.info.task.in_words, np.asarray(self.arrays["predicted"])))
+            columns["predicted"] = list(
+                map(self.info.task.with_known_names().in_words, np.asarray(self.arrays["predicted"]))
+            )
         return pd.DataFrame(columns | {name: np.asarray(values) for name, values in self.metrics.items()})
 
     @random_state.preserved()
@@ -152,7 +162,7 @@ class Capture(ImageTable, ShownInNotebooks):
         """Each metric's mean with its 95% bootstrap interval, for the set or, with `by_class`, for each class."""
         import pandas as pd
 
-        names = np.array(self.target_names)
+        names = np.array(self.class_names)
         parts = {str(name): names == name for name in np.unique(names)} if by_class else {"all": slice(None)}
         rows = [
             (part, name, *mean_interval(np.asarray(values)[chosen]))

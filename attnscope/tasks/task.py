@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -77,6 +77,12 @@ class Task(ABC):
     def default_class(self, class_scores: Any) -> Any:
         """[image]: the class that a map explains unless the user says."""
         return class_scores.argmax(1)
+
+    def with_known_names(self) -> "Task":
+        """The task with the user's name for every class that has one, also where some have none."""
+        known = {number: name for name, number in self.class_order.items()}
+        names = self.classes or [known.get(number, str(number)) for number in range(self.class_count)]
+        return replace(self, classes=[name.encode(errors="replace").decode() for name in names])
 
     def class_name(self, index: float) -> str:
         return self.classes[int(index)] if 0 <= index < len(self.classes) else str(int(index))

@@ -12,7 +12,7 @@ from attnscope.data import pictures, sampling
 from attnscope.engine import faithfulness, view_stability
 from attnscope.engine import methods as map_methods
 from attnscope.engine.devices import transfer
-from attnscope.engine.inputs import feed
+from attnscope.engine.inputs import feed, items
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.runner import Engine, Waiting
 from attnscope.engine.several_inputs import Beside, Parameters, stacked
@@ -35,15 +35,12 @@ ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
 Started = Iterator[tuple[feed.Chunk, Waiting]]
 
 
-def _inputs_left_out(engine: Engine, manifest: Manifest) -> list[str]:
-    """A note, where the rows that were taken for targets fit no output and the model has an input to spare."""
-    spare = [name for name in Parameters.of(engine.model).names[1:2] if not engine.plan.form and engine.plan.logits]
-    if spare and any(isinstance(x, tuple) and len(x) != engine.plan.outputs for x in manifest.targets):
-        return [
-            f"The values after each image fit no output, and the model's optional {spare[0]} is not given. "
-            f"If they are that input, make the items ((image, {spare[0]}), label)."
-        ]
-    return []
+def _check_no_input_is_left_out(engine: Engine, manifest: Manifest) -> None:
+    """As one may be where the rows that were taken for targets fit no output, and the model has an input to spare."""
+    plan, rows = engine.plan, (x for x in manifest.targets if isinstance(x, tuple))
+    has_misfits = plan.logits and not plan.form and any(len(x) != plan.outputs for x in rows)
+    if has_misfits and items.spare_input(takes := Parameters.of(engine.model)):
+        raise items.unclear_input(takes)
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ class JobOptions:
         engine = Engine(model, tuple(example.values.shape), *settings, self.focus, example, class_count(targets))
         if has_regions or (self.class_map and not self.methods and not self.focus.layer):
             engine.add_class_map()
-        engine.notes += _inputs_left_out(engine, targets)
+        _check_no_input_is_left_out(engine, targets)
         if engine.plan.image_count > 1:
             engine.notes.append("View stability is not measured, since the model takes several images.")
         return engine

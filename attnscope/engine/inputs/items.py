@@ -1,12 +1,13 @@
 """Telling the image from the target in whatever a data set yields."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from attnscope.engine.several_inputs import ONE_IMAGE, Parameters, Several
+from attnscope.engine.several_inputs import INPUT_TYPES, ONE_IMAGE, Parameters, Several
 from attnscope.errors import InputError, some
 from attnscope.tasks import Target
 
@@ -34,10 +35,9 @@ def as_target(label: Any) -> Target:
 
 def _of_dict(item: Mapping[str, Any], takes: Parameters) -> Several | None:
     required = takes.names[: takes.required]
-    if required == ("batch",):
-        inputs = {key: x for key, x in item.items() if key not in TARGET_KEYS and not isinstance(x, str | list)}
-        has_several = sum("float" in str(getattr(x, "dtype", type(x))) for x in inputs.values()) > 1
-        return Several(inputs, by_name=True, is_packed=True) if has_several else None
+    if takes.takes_dict:
+        inputs = {key: x for key, x in item.items() if key not in TARGET_KEYS and isinstance(x, INPUT_TYPES)}
+        return Several(inputs, by_name=True, is_packed=True) if inputs else None
     if takes.required > 1 and not set(required) <= item.keys():
         raise InputError(f"The model takes {some(list(required))}, and the items have the keys {some(list(item))}.")
     names = [name for name in takes.names if name in item and (name in required or name not in TARGET_KEYS)]
@@ -61,6 +61,29 @@ def label_position(item: Sequence[Any], takes: Parameters) -> int:
     return 1 if is_class and is_single and last > second else takes.required
 
 
+def spare_input(takes: Parameters) -> str:
+    """The optional parameter that a data set might hold values for, or nothing."""
+    return "" if takes.spare in TARGET_KEYS else takes.spare
+
+
+def unclear_input(takes: Parameters) -> InputError:
+    inputs = ", ".join(takes.names[: max(takes.required, 1)])
+    return InputError(
+        f"The items do not say whether they hold the model's optional {takes.spare}. "
+        f"Make them (({inputs}, {takes.spare}), label) if they do, and ({inputs}, label) if they do not."
+    )
+
+
+def _may_hold_spare(item: Sequence[Any], takes: Parameters) -> bool:
+    """Whether a flat tuple has more than a label after the required inputs, and not only an index or a weight."""
+    rest = item[max(takes.required, 1) :]
+    if not spare_input(takes) or len(rest) < 2:
+        return False
+    batch_axes = int(getattr(item[0], "ndim", 3) == 4)
+    is_float = isinstance(rest[0], float) or "float" in str(getattr(rest[0], "dtype", ""))
+    return is_float or any(math.prod(getattr(x, "shape", ())[batch_axes:]) > 1 for x in rest)
+
+
 def _several_and_label(item: Any, takes: Parameters) -> tuple[Several | None, Any]:
     if isinstance(item, Mapping):
         return _of_dict(item, takes), image_and_label(item)[1]
@@ -69,6 +92,8 @@ def _several_and_label(item: Any, takes: Parameters) -> tuple[Several | None, An
     if isinstance(item[0], Mapping | tuple | list) and len(item[0]) > 1:
         several = _of_dict(item[0], takes) if isinstance(item[0], Mapping) else _in_order(item[0], takes)
         return several, image_and_label(item)[1]
+    if _may_hold_spare(item, takes):
+        raise unclear_input(takes)
     if not 2 <= takes.required <= len(item):
         return None, None
     rest, at = list(item), label_position(item, takes)

@@ -96,6 +96,8 @@ def _is_batch(images: Any) -> bool:
 
 def _input_count(batch: Sequence[Any], takes: Parameters) -> int:
     """Floats after the images are inputs, unless `forward` calls them targets or has no place for a column of them."""
+    if len(takes.names) > 1 and not takes.spare:
+        return 1
     names = takes.names if len(takes.names) > 1 else ["" for x in batch if x.ndim > 1]
     are_inputs = ("float" in str(x.dtype) and name not in TARGET_KEYS for x, name in zip(batch, names, strict=False))
     return 1 + len(list(takewhile(bool, islice(are_inputs, 1, None))))

@@ -28,6 +28,12 @@ def _without_whole_input(plan: Plan) -> str:
     return _without_features(plan) or ("it masks one image, and there are several" if plan.image_count > 1 else "")
 
 
+def _without_separate_branches(plan: Plan) -> str:
+    if any(layer.feeds for layer in plan.branches):
+        return "one branch's grid feeds another's, so choose one with --layer or layer="
+    return _without_features(plan)
+
+
 def _without_chain(plan: Plan) -> str:
     return plan.why_no_chain() or plan.why_no_head()
 
@@ -57,7 +63,11 @@ class Method:
         return self.needs in ((), ("features",))
 
 
-PACKAGE_OBSTACLES = {"finercam": _without_rival_classes, "scorecam": _without_whole_input}
+PACKAGE_OBSTACLES = {
+    "finercam": _without_rival_classes,
+    "scorecam": _without_whole_input,
+    "ablationcam": _without_separate_branches,
+}
 METHODS = {
     "rollout": Method(attention_rollout, ("head_means",), Plan.why_no_chain),
     "gradcam": Method(gradcam, ("features",), _without_features),

@@ -1,5 +1,8 @@
 """Maps that explain one class, from the gradient of its score."""
 
+from contextlib import ExitStack
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,7 @@ from attnscope.engine.forward import Pass
 from attnscope.engine.methods import branches
 from attnscope.engine.methods.rollout import propagate
 from attnscope.engine.reduction import Weights
+from attnscope.engine.tracing.places import Place
 from attnscope.engine.tracing.target_layers import TargetLayer
 from attnscope.errors import ModelError
 
@@ -25,10 +29,16 @@ def _head_mean(values: Tensor, weights: Weights, batch: int) -> Tensor:
 
 def gradcam(done: Pass) -> Tensor:
     """Selvaraju et al., 2017."""
-    gradients = dict(zip(done.features, _gradients(done.score, list(done.features.values())), strict=True))
+
+    @cache
+    def gradients(held: tuple[Place, ...]) -> dict[Place, Tensor]:
+        with ExitStack() as undo:
+            for place in held:
+                undo.enter_context(done.features[place].register_hook(torch.zeros_like))
+            return dict(zip(done.features, _gradients(done.score, list(done.features.values())), strict=True))
 
     def signed_map(layer: TargetLayer) -> Tensor:
-        pair = done.features[layer.place].detach(), gradients[layer.place]
+        pair = done.features[layer.place].detach(), gradients(layer.feeds)[layer.place]
         features, gradient = (layer.layout.gather(x, len(done.images)).float() for x in pair)
         return torch.einsum("iyxc,ic->iyx", features, gradient.mean((1, 2)))
 

@@ -1,6 +1,7 @@
 """The methods of the grad-cam package, at the layer and in the shape that the plan found."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -36,12 +37,17 @@ class _StandIn(nn.Module):
         done, layout = self.done, self.target_layer.layout
 
         def through_layer(features: Tensor) -> Tensor:
-            grid = layout.gather(features, len(images)).permute(0, 3, 1, 2).float().clone().requires_grad_()
-            return layout.put_back(features, (self.layer(grid) * self.anchor).permute(0, 2, 3, 1).to(features.dtype))
+            with torch._C.DisableTorchFunction():  # Another place may be counting the model's products.
+                grid = layout.gather(features, len(images)).permute(0, 3, 1, 2).float().clone().requires_grad_()
+                grid = (self.layer(grid) * self.anchor).permute(0, 2, 3, 1)
+                return layout.put_back(features, grid.to(features.dtype))
 
         again = Pass(done.model, done.plan, done.task, done.weights, ())
         beside = tuple(x.expand(len(images), *x.shape[1:]) for x in self.beside)
-        with self.target_layer.place.changing(done.model, through_layer):
+        with ExitStack() as undo:
+            undo.enter_context(self.target_layer.place.changing(done.model, through_layer))
+            for place in self.target_layer.feeds:
+                undo.enter_context(place.changing(done.model, Tensor.detach))
             scores = again.class_scores(images.to(done.images.dtype, copy=True), beside)[0]
         return scores if again.pixel_scores is None else again.pixel_scores
 

@@ -62,6 +62,11 @@ class Candidate:
         return max(filter(has_weights, self.tail), key=lambda node: node.index)
 
     @property
+    def layer_name(self) -> str:
+        """The last layer's own, or that of the sequence in which it has a number."""
+        return next((part for part in self.last_layer.maker.split(".")[::-1] if not part.isdecimal()), "")
+
+    @property
     def is_activated(self) -> bool:
         return any(node.op in ACTIVATIONS for node in self.tail)
 
@@ -115,15 +120,29 @@ class Candidate:
         is_coarse = self.is_dense and self.tensor.shape[3] < side
         return is_coarse and not other.is_dense and self.last_layer is other.last_layer
 
-    def feeds(self, other: "Candidate") -> bool:
-        """Whether it is the features that the head `other` reads, and no head whose answer that one is told."""
+    def gates(self, other: "Candidate", side: int) -> bool:
+        """Whether it weighs the cells of a coarse grid, or the channels, of the features that `other` is made of."""
+        layer = self.last_layer
+        if other.is_dense or not self.squash or (self.is_dense and layer.shape[-1] >= side):
+            return False
+        way = ancestors([other.node] if self.is_dense else other.last_layer.parents, lambda node: node is layer)
+        products = (node for node in way if node.op == "mul" and len(node.parents) > 1)
+        fits = (x for x in products if (x.shape[2:] == layer.shape[2:] if self.is_dense else x.shape[1] == self.width))
+        return any(layer in ancestors([node], has_weights) for node in fits)
+
+    def is_read_by(self, other: "Candidate") -> bool:
+        """Whether the head `other` is made of it alone, and not of its probabilities: features, or finer classes."""
         layer = self.last_layer
         way = ancestors(other.last_layer.parents, lambda node: node is layer)
         if layer not in way or self.is_dense:
             return False
         is_bypassed = bool(_learned(way) & ancestors(layer.parents))
         is_squashed = any(node.op in SQUASHES and layer in ancestors([node], has_weights) for node in way | self.tail)
-        return self.is_features or (self.width > other.width and not is_bypassed and not is_squashed)
+        return self.is_features or not (is_bypassed or is_squashed)
+
+    def feeds(self, other: "Candidate") -> bool:
+        """Whether it can only be features of the head `other`. No head tells more classes from fewer scores."""
+        return (self.is_features or self.width < other.width) and self.is_read_by(other)
 
     def has_own_layers(self, others: list["Candidate"]) -> bool:
         """Whether it comes of weights that none of the `others` depends on."""

@@ -8,6 +8,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from attnscope.engine.tracing.spans import WHOLE, Span, within
+
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "linear", "mv", "addmv", "_cdist_forward", "_euclidean_dist")
 
 
@@ -29,6 +31,10 @@ class Node:
     """Whether it is a matrix that multiplied values."""
     is_spread: bool = False
     """Whether it has more values than any of its operands that depend on the image."""
+    maker: str = ""
+    """The innermost module that was running."""
+    frame: Span = WHOLE
+    """What its provenance codes take for the image: the image with the padding that the model gave it."""
 
     @property
     def is_product(self) -> bool:
@@ -54,16 +60,23 @@ class Flow:
     def __init__(self, images: Tensor) -> None:
         self.source = Node("image", 0, tuple(images.shape))
         self.count = 1
+        self.running = ""
         self._nodes = WeakIdKeyDictionary({images.untyped_storage(): self.source})
 
     def node(self, tensor: Any) -> Node | None:
         """None for what does not depend on the image, or does so only through whole numbers."""
         return self._nodes.get(tensor.untyped_storage()) if isinstance(tensor, Tensor) else None
 
-    def add(self, op: str, inputs: Sequence[Tensor], output: Tensor, off_grid: Iterable[Tensor] = ()) -> None:
+    def add(
+        self, op: str, inputs: Sequence[Tensor], output: Tensor, off_grid: Iterable[Tensor] = (), frame: Span = WHOLE
+    ) -> None:
+        """`frame` is in shares of the largest operand's."""
         parents = list(dict.fromkeys(filter(None, map(self.node, inputs))))
         if parents and (output.is_floating_point() or output.is_complex()):
             node = Node(op, self.count, tuple(output.shape), parents, list(filter(None, map(self.node, off_grid))))
             node.is_spread = all(_value_count(x) < output.numel() for x in inputs if self.node(x))
+            node.maker = self.running
+            outer = max(parents, key=lambda parent: math.prod(parent.shape)).frame
+            node.frame = outer if frame is WHOLE else within(outer, frame)
             self._nodes[output.untyped_storage()] = node
             self.count += 1

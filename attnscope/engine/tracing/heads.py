@@ -12,11 +12,13 @@ from attnscope.engine.tracing import model_output
 from attnscope.engine.tracing.candidates import ACTIVATIONS, SQUASHES, Candidate, has_weights
 from attnscope.engine.tracing.flow import Flow, Node, ancestors
 from attnscope.engine.tracing.model_output import Output
-from attnscope.errors import InputError, some
+from attnscope.errors import InputError
 
 Unsquash = Callable[[Tensor], Tensor]
 FEATURE_KEY = re.compile(r"embed|feat(ure)?s?(?![a-z])|hidden|poole[dr]", re.IGNORECASE)
 SCORES_KEY = re.compile(r"logit|score|pred|prob", re.IGNORECASE)
+FEATURE_LAYER = re.compile(r"embed|^emb$|project(or|ion)|^proj_head|neck|latent", re.IGNORECASE)
+SEGMENTER_NAME = re.compile(r"(?<![a-z])seg|Seg|^masks?$|[mM]ask_?(head|s?$)|logit|classif|^(n|num)_classes$")
 POOLS = {"mean", "avg_pool2d", "_adaptive_avg_pool2d", "adaptive_max_pool2d"}
 
 
@@ -76,39 +78,74 @@ def _distinct_scores(found: dict[str, Candidate], side: int) -> dict[str, Candid
     return {key: x for key, x in scores.items() if not any(x.restates(y) or x.is_class_map_of(y, side) for y in every)}
 
 
-def _heads(found: dict[str, Candidate], side: int) -> tuple[dict[str, Candidate], list[str]]:
-    """Those that may be heads, and the keys of a linear layer's outputs that are taken for a head's features."""
-    found = {key: x for key, x in found.items() if SCORES_KEY.search(key) or not FEATURE_KEY.search(key)}
+def _names_features(name: str, pattern: re.Pattern[str] = FEATURE_KEY) -> bool:
+    return bool(pattern.search(name)) and not SCORES_KEY.search(name)
+
+
+def _is_features(key: str, scores: dict[str, Candidate], side: int) -> bool:
+    """Whether one of the `scores` only serves another: as its input, as its gate, or by the name of its layer."""
+    found, others = scores[key], [x for other, x in scores.items() if other != key]
+    if SCORES_KEY.search(key):
+        return False
+    is_named = [_names_features(x.layer_name, FEATURE_LAYER) for x in (found, *others)]
+    return (is_named[0] and not all(is_named)) or any(found.feeds(x) or found.gates(x, side) for x in others)
+
+
+def _heads(found: dict[str, Candidate], side: int) -> dict[str, Candidate]:
+    """Those that may be heads."""
+    found = {key: x for key, x in found.items() if not _names_features(key)}
     scores = _distinct_scores(found, side)
-    fed = [key for key, x in scores.items() if not SCORES_KEY.search(key) and any(map(x.feeds, scores.values()))]
-    heads = {key: x for key, x in scores.items() if key not in fed}
+    heads = {key: x for key, x in scores.items() if not _is_features(key, scores, side)} or scores
     if "out" in heads or (not heads and "out" in found and found["out"].fits):
-        return {"out": found["out"]}, []
+        return {"out": found["out"]}
     if not heads:
-        return {key: x for key, x in found.items() if x.width == 1}, []
-    known = list(heads.values())
-    rivals = {key for key, x in found.items() if x.may_be_scores(side) and x.has_own_layers(known)}
-    heads = {key: x for key, x in found.items() if key in heads or key in rivals}
-    return heads, [key for key in fed if not found[key].is_features]
+        return {key: x for key, x in found.items() if x.width == 1}
+    known = list(scores.values())
+    return {key: x for key, x in found.items() if key in heads or (x.may_be_scores(side) and x.has_own_layers(known))}
 
 
-def find(model: nn.Module, output: Any, flow: Flow, unsquash: Unsquash, label_classes: int) -> Head | None:
-    """The model's one head, or of several the only one that can give the labels' `label_classes` classes."""
+def _may_be_an_image(model: nn.Module, key: str, found: Candidate, channels: int) -> bool:
+    """Whether nothing tells it from the output of an autoencoder, a denoiser or their like."""
+    if not found.is_dense or found.tensor.shape[1] != channels or found.squash == "_softmax":
+        return False
+    if found.logits is not found.tensor and channels > 1 and found.squash != "sigmoid":  # a log-softmax
+        return False
+    names = [key, type(model).__name__, found.last_layer.maker, *vars(model)]
+    return key != "out" and not any(map(SEGMENTER_NAME.search, names))
+
+
+def _by_labels(heads: dict[str, Candidate], classes: int) -> str | None:
+    """The one with just so many classes, where each other has too few or is what it reads."""
+    able = {key: x for key, x in heads.items() if not x.is_dense and max(x.width, 2) >= classes >= 2}
+    exact = [key for key, x in able.items() if max(x.width, 2) == classes and x.fits]
+    if len(exact) == 1 and all(key in exact or x.is_read_by(able[exact[0]]) for key, x in able.items()):
+        return exact[0]
+    return None
+
+
+def find(model: nn.Module, output: Any, flow: Flow, unsquash: Unsquash, label_classes: int) -> Head | str | None:
+    """The model's one head, or of several the one that gives the labels' `label_classes` classes.
+
+    Text says why what might be a head is not taken for one.
+    """
     named = model_output.named(output)
     found = {key: x for key, tensor in named.items() if (x := _candidate(tensor, flow, unsquash))}
     if main := next((key for key in model_output.LOGITS_KEYS if key in named), None):
         return _head(found[main], main) if main in found and found[main].fits else None
-    heads, features = _heads(found, flow.source.shape[3])
+    heads = _heads(found, flow.source.shape[3])
     if not heads or _says_headless(model, output):
         return None
     if len(heads) == 1:
         ((key, head),) = heads.items()
-        note = f"Output {key} is explained. What it reads, {some(features)}, is taken for features; --output chooses."
-        return _head(head, key, note if features else "")
-    able = [key for key, x in heads.items() if not x.is_dense and max(x.width, 2) >= label_classes]
-    if label_classes >= 2 and len(able) == 1 and max(heads[able[0]].width, 2) == label_classes and heads[able[0]].fits:
-        note = f"Output {able[0]} is explained, since no other head can give the labels' {label_classes} classes."
-        return _head(heads[able[0]], able[0], note)
+        if _may_be_an_image(model, key, head, flow.source.shape[1]):
+            return (
+                f"output {key} has as many channels as the input, so it may be an image (if it is a segmentation, say "
+                f"so with --output {key}, or output= in Python; for an autoencoder, give a function as output)"
+            )
+        return _head(head, key)
+    if (settled := _by_labels(heads, label_classes)) is not None:
+        note = f"Output {settled} is explained, since no other head gives the labels' {label_classes} classes."
+        return _head(heads[settled], settled, note)
     listed = model_output.choices({key: x.tensor for key, x in heads.items()})
     raise InputError(f"The model has several heads: {listed}. Choose one with --output, or output= in Python.")
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from attnscope.engine.devices.transfer import upload
-from attnscope.engine.tracing.provenance import PAD, UNKNOWN, corners, is_box
+from attnscope.engine.tracing.provenance import PAD, UNKNOWN, corners, is_box, reach
+from attnscope.engine.tracing.spans import WHOLE, Interval, Span, snapped, within
 
 Size = tuple[int, int]
 
@@ -38,6 +39,7 @@ class Tokens:
     """[window, token]: prefix tokens first, then the grid row by row, then one slot for all padding."""
     prefix: int
     grid: Size | None
+    span: Span = WHOLE
 
     @property
     def count(self) -> int:
@@ -82,16 +84,17 @@ def split_images(codes: Tensor, size: Size) -> tuple[int, Tensor]:
     raise NoLayout("its rows cannot be told apart by image")
 
 
-def _ranks(begin: Tensor, end: Tensor, side: int) -> tuple[Tensor, int]:
+def _ranks(begin: Tensor, end: Tensor, side: int) -> tuple[Tensor, int, Interval]:
     starts, ranks = begin.unique(return_inverse=True)
-    cell = side / len(starts)
     ends = torch.zeros_like(starts).scatter_reduce(0, ranks, end, "amax")
-    if (ends[:-1] >= starts[1:]).any() or ((starts - torch.arange(len(starts)) * cell).abs() >= cell + 1).any():
+    low, high = int(starts[0]), int(reach(starts[0], starts[-1], ends[-1], len(starts), side)) + 1
+    cell = (high - low) / len(starts)
+    if (ends[:-1] >= starts[1:]).any() or ((starts - low - torch.arange(len(starts)) * cell).abs() >= cell + 1).any():
         raise NoLayout("its tokens do not tile the image evenly")
-    return ranks, len(starts)
+    return ranks, len(starts), (low / side, high / side)
 
 
-def place(codes: Tensor, size: Size) -> Tokens:
+def place(codes: Tensor, size: Size, frame: Span) -> Tokens:
     """Give a slot to each of one image's [window, token] codes."""
     if (codes == UNKNOWN).any():
         raise NoLayout("its tokens went through an operation that cannot be traced back to the image")
@@ -105,16 +108,17 @@ def place(codes: Tensor, size: Size) -> Tokens:
     prefix = int(is_prefix[0].sum())
     if (is_prefix.sum(1) != prefix).any():
         raise NoLayout("its windows hold different numbers of extra tokens")
-    slots, grid = is_prefix.cumsum(1) - 1, None
+    slots, grid, span = is_prefix.cumsum(1) - 1, None, WHOLE
     if local.any():
-        (y, height), (x, width) = (
+        (y, height, rows), (x, width, columns) = (
             _ranks(top[local], bottom[local], size[0]),
             _ranks(left[local], right[local], size[1]),
         )
         if len((y * width + x).unique()) != height * width or height * width == 1:
             raise NoLayout("its tokens do not cover the image")
         slots[local], grid = prefix + y * width + x, (height, width)
-    tokens = Tokens(slots, prefix, grid)
+        span = snapped(within(frame, (rows, columns)), grid)
+    tokens = Tokens(slots, prefix, grid, span)
     slots[codes == PAD] = tokens.count
     return tokens
 
@@ -123,7 +127,7 @@ def _unplaced(windows: int, count: int) -> Tokens:
     return Tokens(torch.arange(windows * count).view(windows, count), windows * count, None)
 
 
-def attention_layout(queries: Tensor, keys: Tensor, allowed: Tensor | None, size: Size) -> Layout:
+def attention_layout(queries: Tensor, keys: Tensor, allowed: Tensor | None, size: Size, frame: Span) -> Layout:
     """From codes [..., query] and [..., key], and a mask [..., query, key], of a batch of two images."""
     heads = queries.shape[-2] if queries.ndim > 2 else 1
     queries, keys = queries.flatten(0, -2), keys.flatten(0, -2)
@@ -139,9 +143,11 @@ def attention_layout(queries: Tensor, keys: Tensor, allowed: Tensor | None, size
     leaders = mine[order[:, 0]]
     allowed = None if allowed is None or allowed.all() else allowed.flatten(0, -3)[leaders]
     try:
-        placed = place(queries[leaders], size), place(keys[leaders], size)
+        placed = place(queries[leaders], size, frame), place(keys[leaders], size, frame)
         if not placed[1].grid:
             raise NoLayout("its keys are channels or whole-image summaries, not places")
+        if any(tokens.span != WHOLE for tokens in placed):
+            raise NoLayout("the model crops or pads the image, so its tokens do not tile it (do that in the transform)")
     except NoLayout as reason:
         unplaced = (_unplaced(len(order), side.shape[1]) for side in (queries, keys))
         return Layout(Rows(inner, order), next(unplaced), next(unplaced), allowed, str(reason))
@@ -155,6 +161,7 @@ class FeatureLayout:
     channel_axis: int
     cells: Rows
     """Its order is [y, x]."""
+    span: Span
 
     def gather(self, features: Tensor, batch: int) -> Tensor:
         """[image, y, x, channel]"""
@@ -177,14 +184,14 @@ def channel_axis(codes: Tensor) -> int | None:
     return constant[0] if len(constant) == 1 or is_volume else None
 
 
-def feature_layouts(codes: Tensor, axis: int, size: Size) -> list[FeatureLayout]:
+def feature_layouts(codes: Tensor, axis: int, size: Size, frame: Span) -> list[FeatureLayout]:
     """From the codes of one channel. There are several for the views, frames or slices of each image."""
     inner, mine = split_images(codes.reshape(-1, 1), size)
-    tokens = place(codes.flatten()[mine][None], size)
+    tokens = place(codes.flatten()[mine][None], size, frame)
     if not tokens.grid:
         raise NoLayout("it is no grid")
     counts = tokens.slots[tokens.on_grid].bincount()[tokens.prefix :]
     if (counts != counts[0]).any() or counts[0] not in (1, len(codes) // 2, codes.shape[1] if codes.ndim == 4 else 1):
         raise NoLayout("it is no grid")
     order = tokens.slots[0].argsort(stable=True)[tokens.prefix :][: counts.sum()]
-    return [FeatureLayout(axis, Rows(inner, cells)) for cells in order.view(*tokens.grid, -1).unbind(2)]
+    return [FeatureLayout(axis, Rows(inner, cells), tokens.span) for cells in order.view(*tokens.grid, -1).unbind(2)]

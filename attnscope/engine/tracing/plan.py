@@ -45,6 +45,8 @@ class Plan:
     remarks: list[str] = field(default_factory=list)
     returns: str = ""
     """The outputs of a model with no head, for a message."""
+    head_doubt: str = ""
+    """Why an output that has the shape of scores is not taken for them."""
 
     @property
     def outputs(self) -> int:
@@ -88,6 +90,8 @@ class Plan:
     def why_no_head(self) -> str:
         if self.logits:
             return ""
+        if self.head_doubt:
+            return self.head_doubt
         return f"the model has no classification head (--output or output= can make scores of {self.returns})"
 
     def why_no_chain(self) -> str:

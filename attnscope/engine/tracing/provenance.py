@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
-from attnscope.engine.tracing.flow import Flow
+from attnscope.engine.tracing.flow import Flow, ancestors
+from attnscope.engine.tracing.spans import WHOLE, Span
 
 # A box is (last - first) << 31 | first, for the raster indices of its corners. So the smaller of two codes is
 # the finer box, and every box wins over the marks below except BLOCKED.
@@ -24,6 +25,8 @@ PAD = UNKNOWN + 1
 NONE = UNKNOWN + 2
 """Does not come from a place in the image: a weight, or a class token."""
 MASKED_BELOW = -50.0
+POINTS = 4
+"""Boxes are measured in this many points to a pixel's side, so a grid may be finer than the image."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -32,8 +35,9 @@ def _names(text: str) -> frozenset[str]:
 
 MOVES = _names(
     "cat stack roll flip repeat index index_select gather pixel_shuffle pixel_unshuffle channel_shuffle "
-    "reflection_pad2d replication_pad2d slice_scatter select_scatter _unsafe_index"
+    "slice_scatter select_scatter _unsafe_index"
 )
+PADS = _names("constant_pad_nd reflection_pad2d replication_pad2d")
 KEEPS = _names(
     "_to_copy clone native_layer_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
     "cudnn_batch_norm miopen_batch_norm native_group_norm _fused_rms_norm _softmax _safe_softmax _log_softmax "
@@ -74,10 +78,35 @@ def _varies(codes: Tensor, dim: int) -> bool:
     return not torch.equal(codes.amin(dim), codes.amax(dim))
 
 
+def reach(first: Tensor, last_start: Tensor, last: Tensor, count: int, side: int) -> Tensor:
+    """Where a line of `count` cells ends. Where only every n-th was kept, each stands for the gap after it too."""
+    by_pitch = last_start + (last_start - first) // max(count - 1, 1) - 1
+    return last.maximum(by_pitch.minimum((first // side + 1) * side - 1))
+
+
+def _unpadded(codes: Tensor) -> Tensor:
+    """[image, 1, y, x] without the rows and columns that hold nothing of an image."""
+    filled = codes <= UNKNOWN
+    if codes.ndim != 4 or filled.all() or not filled.any():
+        return codes
+    return codes[:, :, filled.any(3).any(0)[0]][..., filled.any(2).any(0)[0]]
+
+
+def _arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+
+
+def _own_padding(given: dict[str, Any]) -> list[int]:
+    """How many rows and columns of padding the kernel of a convolution or pooling uses up."""
+    kernel = given["weight"].shape[2:] if "weight" in given else given.get("kernel_size", [1])
+    dilation, padding = given.get("dilation", [1]), given.get("padding", [0])
+    return [max(dilation[axis] * (kernel[axis] - 1) - 2 * padding[axis], 0) for axis in (0, -1)]
+
+
 class Provenance(TorchDispatchMode):
     def __init__(self, images: Tensor) -> None:
         super().__init__()
-        self.size = (images.shape[2], images.shape[3])
+        self.size = (POINTS * images.shape[2], POINTS * images.shape[3])
         self.paused = False
         self.flow = Flow(images)
         self.has_left_torch = False
@@ -85,7 +114,9 @@ class Provenance(TorchDispatchMode):
         # By storage, so that views need no work and writes through a view are seen.
         self._shadows = WeakIdKeyDictionary()
         self._depths = WeakIdKeyDictionary()
-        self.assign(images, torch.arange(images[:, 0].numel()).view(len(images), 1, *self.size), 0)
+        rows = torch.arange(0, len(images) * self.size[0], POINTS).view(len(images), 1, -1, 1)
+        first = rows * self.size[1] + torch.arange(0, self.size[1], POINTS)
+        self.assign(images, _box(first, first + (POINTS - 1) * (self.size[1] + 1)), 0)
 
     def follows(self, tensor: Any) -> bool:
         return isinstance(tensor, Tensor) and tensor.untyped_storage() in self._shadows
@@ -135,14 +166,19 @@ class Provenance(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             off_grid = [x for x in inputs if self._is_off_grid(self.codes(x), x)]
             for output in outputs[:1] if name in KEEPS else outputs:
+                frame = WHOLE
                 try:
-                    codes = self._rule(name, func, args, kwargs, output).expand(output.shape)
+                    if "convolution" in name or "pool" in name or name.startswith(("upsample", "_upsample")):
+                        codes, frame = self._resampled(args[0], _arguments(func, args, kwargs), output.shape[2:])
+                    else:
+                        codes = self._rule(name, func, args, kwargs, output)
+                    codes = codes.expand(output.shape)
                 except (RuntimeError, IndexError, TypeError, AttributeError):  # a form that its rule does not know
                     codes = torch.tensor(UNKNOWN)
                 picked = inputs[:1] if name in MOVES and self._is_off_grid(codes, inputs[0]) else []
                 # Boxes and sampling grids say where to read, and hold no features.
                 is_sampling = "roi_" in name or "grid_sampler" in name
-                self.flow.add(name, inputs[:1] if is_sampling else inputs, output, off_grid + picked)
+                self.flow.add(name, inputs[:1] if is_sampling else inputs, output, off_grid + picked, frame)
                 self.assign(output, codes, self.depth(*inputs))
         return result
 
@@ -162,8 +198,8 @@ class Provenance(TorchDispatchMode):
             return self.codes(args[0])
         if name == "copy":
             return self.codes(args[1])
-        if name == "constant_pad_nd":
-            return func(self.codes(args[0]) - PAD, args[1], 0) + PAD
+        if name in PADS:
+            return torch.constant_pad_nd(self.codes(args[0]) - PAD, args[1], 0) + PAD
         if name == "im2col":  # only defined for floats, so it moves positions
             codes = self.codes(args[0])
             places = func(torch.arange(1, codes.numel() + 1, dtype=torch.float64).view(codes.shape), *args[1:])
@@ -177,16 +213,13 @@ class Provenance(TorchDispatchMode):
         if torch.Tag.pointwise in func.tags or name in ("masked_fill", "where", "floor_divide"):
             return self._finest(name, [x for x in args if isinstance(x, Tensor)])
         if name in REDUCES:
-            given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
-            dims = given.get("dim")
+            dims = _arguments(func, args, kwargs).get("dim")
             dims = [dims] if isinstance(dims, int) else dims or list(range(args[0].ndim))
             return union(self.codes(args[0]), dims).reshape(output.shape)
         if name == "linear":  # which MPS runs whole, where other devices make a product of it
             return union(self.codes(args[0]), [-1])
         if name in PRODUCTS:
             return self._product(*args[-2:])
-        if "convolution" in name or "pool" in name or name.startswith(("upsample", "_upsample")):
-            return self._resized(union(self.codes(args[0]), [1]), output.shape[2:])
         return torch.tensor(UNKNOWN)
 
     def _moved(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
@@ -218,6 +251,36 @@ class Provenance(TorchDispatchMode):
             return rows
         return columns if _varies(columns, -1) else torch.minimum(rows, columns)
 
+    def _resampled(self, tensor: Tensor, given: dict[str, Any], size: torch.Size) -> tuple[Tensor, Span]:
+        """The codes of a new grid, and the frame in which they hold, where it takes in more padding than its own."""
+        codes, frame = union(self.codes(tensor), [1]), WHOLE
+        inner = _unpadded(codes)
+        if inner is not codes and (node := self.flow.node(tensor)):
+            # Features that are padded and keep their size, as for windows, are cut back afterwards.
+            if codes.shape[2:] != size or not any(x.is_product for x in ancestors([node])):
+                frame = self._frame(codes[is_box(codes).flatten(1).any(1)][0, 0], _own_padding(given))
+            if codes.shape[2:] != size or frame is not WHOLE:
+                codes = inner
+        return self._resized(codes, size), frame
+
+    def _frame(self, codes: Tensor, own_padding: list[int]) -> Span:
+        """What the image's edges become, once the boxes among [y, x] `codes` are stretched over their padding."""
+        rows, columns = kept = [is_box(codes).any(other).nonzero()[:, 0] for other in (1, 0)]
+        padded = [axis for axis in (0, 1) if codes.shape[axis] - len(kept[axis]) > own_padding[axis]]
+        if not padded:
+            return WHOLE
+        (height, width), frame = self.size, list(WHOLE)
+        begin, end = (torch.stack([x // width % height, x % width]) for x in corners(codes[rows][:, columns]))
+        for axis in padded:  # The tensor may be mirrored or turned.
+            moves = (begin.select(1 + axis, -1) - begin.select(1 + axis, 0))[:, 0]
+            side = int(moves.abs().argmax()) if moves.any() else axis
+            before = int(kept[axis][0] if moves[side] >= 0 else codes.shape[axis] - 1 - kept[axis][-1])
+            low, high = int(begin[side].min()) / self.size[side], int(end[side].max() + 1) / self.size[side]
+            scale = codes.shape[axis] / len(kept[axis])
+            start = low * (1 - scale) - before * (high - low) / len(kept[axis])
+            frame[side] = (start, start + scale)
+        return frame[0], frame[1]
+
     def _resized(self, codes: Tensor, size: torch.Size) -> Tensor:
         """A batch that the model put together may hold mirrored images, or others than the one that is followed."""
         if codes.ndim == 5 and size[1:].numel() > 1 and not _varies(codes, 2):  # slices of one view, as in a scan
@@ -232,10 +295,7 @@ class Provenance(TorchDispatchMode):
         """A new grid divides the old one's area evenly, so equal grids get equal codes on every branch."""
         if codes.shape[2:] == size:
             return codes
-        if codes.ndim == 4:
-            filled = codes != PAD
-            codes = codes[:, :, filled.any(3).any(0)[0]][..., filled.any(2).any(0)[0]]
-        if codes.shape[2:] == size:
+        if (codes := _unpadded(codes)).shape[2:] == size:
             return codes
         whole = union(codes, list(range(2, codes.ndim)))
         if size.numel() == 1:
@@ -252,11 +312,15 @@ class Provenance(TorchDispatchMode):
                 found = self._divided(codes.flip(axis), size) if (steps < 0).all() else torch.tensor(UNKNOWN)
                 return found.flip(axis) if found.ndim else found
         first, last = corners(whole)
+        is_whole = self._are_summaries(whole)
 
-        def edges(low: Tensor, high: Tensor, steps: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        def edges(axis: int, low: Tensor, high: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+            count, steps = size[axis], torch.arange(size[axis]).view(-1, *[1] * (1 - axis))
+            if not is_whole:
+                high = reach(low, starts[..., -1:, -1:], high, codes.shape[2 + axis], self.size[axis])
             begin = low + steps * (high - low + 1) // count
             return begin, torch.maximum(begin, low + (steps + 1) * (high - low + 1) // count - 1)
 
-        top, bottom = edges(first // width, last // width, torch.arange(size[0])[:, None], size[0])
-        left, right = edges(first % width, last % width, torch.arange(size[1]), size[1])
+        top, bottom = edges(0, first // width, last // width, y)
+        left, right = edges(1, first % width, last % width, x)
         return _box(top * width + left, bottom * width + right)

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ WRAPPERS = re.compile(r"^((module|_orig_mod|vision_model)\.)+")
 class TargetLayer:
     place: Place
     layout: FeatureLayout
+    feeds: tuple[Place, ...] = ()
+    """The other branches' grids that are made of this one. Its own part of the score is what goes past them."""
 
     @property
     def module(self) -> str:
@@ -47,9 +49,15 @@ class Features:
     @cached_property
     def targets(self) -> list[TargetLayer]:
         try:
-            return [TargetLayer(self.place, x) for x in feature_layouts(self.codes, self.channel_axis, self.size)]
+            layouts = feature_layouts(self.codes, self.channel_axis, self.size, self.node.frame)
         except NoLayout:
             return []
+        return [TargetLayer(self.place, layout) for layout in layouts]
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """Rows and columns, or nothing."""
+        return tuple(self.targets[0].layout.cells.order.shape) if self.targets else ()
 
 
 class Branches(NamedTuple):
@@ -111,7 +119,13 @@ def _is_inside(features: Features, attention: Node | None) -> bool:
 
 
 def _targets(found: Iterable[Features]) -> list[TargetLayer]:
-    return [target for x in sorted(found, key=lambda x: x.node.index) for target in x.targets]
+    in_order = sorted(found, key=lambda x: x.node.index)
+    before = {x.place: ancestors(x.node.parents) for x in in_order[1:]}
+    return [
+        replace(target, feeds=tuple(place for place, nodes in before.items() if x.node in nodes))
+        for x in in_order
+        for target in x.targets
+    ]
 
 
 class Grids:
@@ -120,7 +134,7 @@ class Grids:
     def __init__(self, features: Sequence[Features], scores: Node) -> None:
         self._features, self._scores = features, scores
         first_read: dict[Node, int] = {}
-        readers: Counter[Node] = Counter()
+        self._readers = readers = Counter[Node]()
         for node in sorted(ancestors([scores]), key=lambda node: -node.index):
             readers.update(node.parents)
             first_read |= dict.fromkeys(node.parents, node.index)
@@ -132,11 +146,26 @@ class Grids:
             if found.node.parents and found.seen_at <= first_read.get(found.node, 0):
                 self._by_node.setdefault(found.node, []).append(found)
 
+    def _is_pooled(self, features: Features) -> bool:
+        """Whether a head has pooled it from a grid: to a set size, as a level of a pyramid, or into stripes."""
+        node = features.node
+        is_level = "pool" in node.op and ("adaptive" in node.op or self._readers[node.parents[0]] > 1)
+        if not is_level and min(features.grid) > 1:
+            return False
+
+        def full_grids(node: Node) -> list[tuple[int, ...]]:
+            return [x.grid for x in self._by_node.get(node, []) if x.grid and min(x.grid) > 1]
+
+        sources = (grid for x in ancestors(node.parents, lambda x: bool(full_grids(x))) for grid in full_grids(x))
+        # A trunk's own strides leave one row of two, where the image is a strip.
+        return any(is_level or grid[features.grid.index(1)] > 2 for grid in sources)
+
     def last(self, excluded: set[Node]) -> Branches:
 
         def grid(step: _Step) -> Features | None:
             here = [] if step.is_off_grid or step.node in excluded else self._by_node.get(step.node, [])
-            return next((x for x in here if not _is_inside(x, step.attention) and x.targets), None)
+            usable = (x for x in here if not _is_inside(x, step.attention) and x.targets)
+            return next((x for x in usable if not self._is_pooled(x)), None)
 
         def walk(skips_projections: bool, ends: set[Node]) -> set[_Step]:
             return _walk(self._scores, lambda x: [] if grid(x) or x.node in ends else _earlier(x, skips_projections))

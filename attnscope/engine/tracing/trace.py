@@ -21,6 +21,7 @@ from attnscope.engine.tracing.layout import ImagesMix, Layout, NoLayout, attenti
 from attnscope.engine.tracing.places import Merges, Place, first_tensor
 from attnscope.engine.tracing.plan import AttentionSite, Plan
 from attnscope.engine.tracing.provenance import BLOCKED, MASKED_BELOW, NONE, Provenance, union
+from attnscope.engine.tracing.spans import WHOLE, Span
 from attnscope.engine.tracing.tap import Fused, Tap, Written
 from attnscope.engine.tracing.target_layers import Features, Grids
 from attnscope.errors import InputError, ModelError, first_line, some
@@ -99,9 +100,11 @@ class _Trace:
     def enter(self, name: str, *_: Any) -> None:
         self.stack.append(_Frame(name, self.calls[name], self.merges, self.flow.count))
         self.calls[name] += 1
+        self.flow.running = name
 
     def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         frame = self.stack.pop()
+        self.flow.running = self.stack[-1].module if self.stack else ""
         with self.aside():
             if name and (found := self._features(Place(name, frame.call), first_tensor(output))):
                 self.features.append(replace(found, is_handed_on=found.node.index < frame.operations_before))
@@ -140,13 +143,19 @@ class _Trace:
         if node := self.flow.node(result):
             node.values, node.module = self.flow.node(values), self.plan.sites[-1].module
 
-    def _add(self, queries: Tensor, values: Tensor, allowed: Tensor | None, depth: int, refusal: str = "") -> None:
+    def _frame(self, values: Tensor) -> Span:
+        return node.frame if (node := self.flow.node(values)) else WHOLE
+
+    def _add(
+        self, queries: Tensor, values: Tensor, allowed: Tensor | None, depth: int, frame: Span, refusal: str = ""
+    ) -> None:
         keys, layout = union(values, [-1])[..., 0].expand(*queries.shape[:-1], -1), None
-        parts = (torch.tensor(queries.shape), queries, keys, allowed)
+        parts = (torch.tensor(queries.shape), torch.tensor(frame), queries, keys, allowed)
         key = b"".join(part.contiguous().numpy().tobytes() for part in parts if part is not None)
         try:
             if not refusal:
-                layout = self._layouts.get(key) or attention_layout(queries, keys, allowed, self.provenance.size)
+                size = self.provenance.size
+                layout = self._layouts.get(key) or attention_layout(queries, keys, allowed, size, frame)
                 self._layouts[key] = layout
         except NoLayout as reason:
             refusal = str(reason)
@@ -162,7 +171,7 @@ class _Trace:
             queries = call.spread(union(codes(call.query), [-1]))
             depth = self.provenance.depth(call.query, call.key, call.value)
             allowed = None if bias is None else (bias > MASKED_BELOW).cpu()
-            self._add(queries[..., 0], call.spread(codes(call.value)), allowed, depth)
+            self._add(queries[..., 0], call.spread(codes(call.value)), allowed, depth, self._frame(call.value))
             self.provenance.assign(result, queries, depth + 1)
             self.flow.add("attention", (call.query, call.key, call.value), result)
             self._mark_attention(result, call.value)
@@ -183,7 +192,7 @@ class _Trace:
             depth = self.provenance.depth(call.weights, call.values)
             if refusal:
                 codes, values = codes[..., :1, :1], torch.tensor([[NONE]])
-            self._add(union(codes, [-1])[..., 0], values, codes != BLOCKED, depth, refusal)
+            self._add(union(codes, [-1])[..., 0], values, codes != BLOCKED, depth, self._frame(call.values), refusal)
             self.provenance.deepen(result, depth + 1)
             self._mark_attention(result, call.values)
             if matrix := self.flow.node(call.weights):
@@ -241,11 +250,12 @@ def _traced(model: nn.Module, trace: _Trace, images: list[Tensor], beside: Besid
         if plan.image_count > 1 and not trace.flow.node(scores):  # It may rest on the item's other images.
             return plan
         plan.logits = heads.chosen(scores, focus.output, trace.flow, tap.unsquashed)
-    elif head := heads.find(model, output, trace.flow, tap.unsquashed, classes):
+    elif isinstance(head := heads.find(model, output, trace.flow, tap.unsquashed, classes), heads.Head):
         plan.logits, scores = head, model_output.pick(output, head.output)
         plan.remarks += [head.note] if head.note else []
     else:
-        plan.returns = model_output.choices(model_output.named(output))
+        plan.returns, plan.head_doubt = model_output.choices(model_output.named(output)), head or ""
+        plan.remarks += [f"No class is explained: {head}."] if head else []
         return plan
     last = plan.image_sites[-1].layout if plan.image_sites else None
     only_pools = last is not None and not last.unmapped and not last.queries.grid
