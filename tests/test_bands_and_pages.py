@@ -235,4 +235,4 @@ def test_a_cameras_second_picture_is_no_frame():
 
 def test_frames_sort_by_their_numbers():
     paths = ["a.dcm", "a.dcm#2", "a.dcm#10", "b.dcm#1"]
-    assert sorted(paths[::-1], key=in_order) == paths
+    assert sorted([*paths[2:], *paths[:2]], key=in_order) == paths

@@ -185,7 +185,7 @@ def test_a_chain_is_settled_by_the_labels_or_by_the_name_of_its_first_layer():
 def test_what_may_be_a_reconstruction_is_no_segmentation_unless_it_is_said_to_be(channels, ending):
     model = nn.Sequential(nn.Conv2d(channels, 8, 2, 2), nn.ReLU(), nn.ConvTranspose2d(8, channels, 2, 2), ending)
     images = noise()[:, :channels]
-    with pytest.raises(attnscope.ModelError, match="may be an image.*--output 0"):
+    with pytest.raises(attnscope.ModelError, match=r"may be an image.*--output 0"):
         attnscope.capture(model, images)
     assert attnscope.capture(model, images, output=0).info.task_name == "segmentation"
     model.n_classes = channels

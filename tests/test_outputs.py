@@ -271,7 +271,7 @@ def test_what_a_head_pools_is_not_the_last_grid(name):
 
 
 @settings(max_examples=12)
-@given(st.lists(st.integers(-2, 3), min_size=4, max_size=4), st.sampled_from(["constant", "reflect"]), st.booleans())
+@given(st.lists(st.integers(-2, 3), min_size=4, max_size=4), st.sampled_from(["constant", "reflect", "circular"]), st.booleans())
 def test_a_crop_or_padding_in_forward_is_undone(cells, mode, flips):
     torch.manual_seed(0)
     turn = partial(torch.flip, dims=[-1] if flips else [])
@@ -279,6 +279,16 @@ def test_a_crop_or_padding_in_forward_is_undone(cells, mode, flips):
     images = noise()
     expected = turn(F.pad(signed_cam(partial(model, images), model.inner[0]), [-n for n in cells]))
     equals_gradcam(attnscope.capture(model, images), expected)
+
+
+def test_turned_crops_in_one_batch_are_each_put_back():
+    def crops(images):
+        return [images[..., :24, :24], images[..., 8:, 4:28].rot90(1, (2, 3))]
+
+    model, images = Net(lambda net, x: sum(net.inner(torch.cat(crops(x))).chunk(2)), inner=cnn()), noise()
+    first, second = (signed_cam(lambda: sum(map(model.inner, crops(images))), model.inner[0], call=n) for n in (0, 1))
+    found = attnscope.capture(model, images)
+    equals_gradcam(found, F.pad(first, (0, 2, 0, 2)), F.pad(second.rot90(-1, (1, 2)), (1, 1, 2, 0)))
 
 
 def test_a_crop_by_half_a_cell_gets_a_finer_map_and_no_shifted_attention():

@@ -184,14 +184,28 @@ def channel_axis(codes: Tensor) -> int | None:
     return constant[0] if len(constant) == 1 or is_volume else None
 
 
-def feature_layouts(codes: Tensor, axis: int, size: Size, frame: Span) -> list[FeatureLayout]:
-    """From the codes of one channel. There are several for the views, frames or slices of each image."""
-    inner, mine = split_images(codes.reshape(-1, 1), size)
-    tokens = place(codes.flatten()[mine][None], size, frame)
+def _grids(codes: Tensor, size: Size, frame: Span, repeats: tuple[int, ...]) -> list[tuple[Tensor, Span]]:
+    """Among one image's codes, the [y, x] positions of each grid. There may be any of `repeats` grids."""
+    tokens = place(codes[None], size, frame)
     if not tokens.grid:
         raise NoLayout("it is no grid")
     counts = tokens.slots[tokens.on_grid].bincount()[tokens.prefix :]
-    if (counts != counts[0]).any() or counts[0] not in (1, len(codes) // 2, codes.shape[1] if codes.ndim == 4 else 1):
+    if (counts != counts[0]).any() or counts[0] not in repeats:
         raise NoLayout("it is no grid")
     order = tokens.slots[0].argsort(stable=True)[tokens.prefix :][: counts.sum()]
-    return [FeatureLayout(axis, Rows(inner, cells), tokens.span) for cells in order.view(*tokens.grid, -1).unbind(2)]
+    return [(cells, tokens.span) for cells in order.view(*tokens.grid, -1).unbind(2)]
+
+
+def feature_layouts(codes: Tensor, axis: int, size: Size, frame: Span) -> list[FeatureLayout]:
+    """From the codes of one channel. There are several for the views, crops, frames or slices of each image."""
+    inner, mine = split_images(codes.reshape(-1, 1), size)
+    own = codes.flatten()[mine]
+    try:
+        grids = _grids(own, size, frame, (1, len(codes) // 2, codes.shape[1] if codes.ndim == 4 else 1))
+    except NoLayout:
+        if codes.ndim != 3 or len(codes) <= 2:
+            raise
+        count = codes[0].numel()
+        crops = enumerate(own.split(count))
+        grids = [(n * count + cells, span) for n, crop in crops for cells, span in _grids(crop, size, frame, (1,))]
+    return [FeatureLayout(axis, Rows(inner, cells), span) for cells, span in grids]

@@ -34,7 +34,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 MOVES = _names(
-    "cat stack roll flip repeat index index_select gather pixel_shuffle pixel_unshuffle channel_shuffle "
+    "cat stack roll flip rot90 repeat index index_select gather pixel_shuffle pixel_unshuffle channel_shuffle "
     "slice_scatter select_scatter _unsafe_index"
 )
 PADS = _names("constant_pad_nd reflection_pad2d replication_pad2d")
@@ -164,7 +164,8 @@ class Provenance(TorchDispatchMode):
         if not func._schema.is_mutable:
             outputs = [x for x in outputs if not any(x.untyped_storage() is storage for storage in storages)]
         with torch._C.DisableTorchFunction():
-            off_grid = [x for x in inputs if self._is_off_grid(self.codes(x), x)]
+            read = [x for x in inputs if name != "copy" or x is not args[0]]
+            off_grid = [x for x in read if self._is_off_grid(self.codes(x), x)]
             for output in outputs[:1] if name in KEEPS else outputs:
                 frame = WHOLE
                 try:
@@ -197,7 +198,9 @@ class Provenance(TorchDispatchMode):
         if name in KEEPS:
             return self.codes(args[0])
         if name == "copy":
-            return self.codes(args[1])
+            # Circular padding fills a tensor's empty edges from its own middle.
+            is_wrap = args[0].untyped_storage() is args[1].untyped_storage() and (self.codes(args[0]) > UNKNOWN).all()
+            return torch.tensor(PAD) if is_wrap else self.codes(args[1])
         if name in PADS:
             return torch.constant_pad_nd(self.codes(args[0]) - PAD, args[1], 0) + PAD
         if name == "im2col":  # only defined for floats, so it moves positions
