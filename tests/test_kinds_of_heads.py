@@ -65,6 +65,7 @@ ONE_HEAD = {
     "class maps": (1, lambda net, f, p: (y := net.conv(f), y.mean((2, 3)))),
     "a narrower embedding": (0, lambda net, f, p: (net.wider(z := net.head(p)), z)),
     "a gate on cells": (0, lambda net, f, p: (net.head((f * (g := net.spot(f).sigmoid())).mean((2, 3))), g)),
+    "pooling by a map": (0, lambda net, f, p: (net.head(torch.einsum("icyx,ikyx->ic", f, g := net.spot(f))), g)),
     "a gate on channels": (0, lambda net, f, p: (net.head(p * (g := net.square(p).sigmoid())), g)),
     "pooling weights": (0, attended),
     "pooled_logits": ("pooled_logits", lambda net, f, p: {"pooled_logits": net.head(p)}),

@@ -271,7 +271,11 @@ def test_what_a_head_pools_is_not_the_last_grid(name):
 
 
 @settings(max_examples=12)
-@given(st.lists(st.integers(-2, 3), min_size=4, max_size=4), st.sampled_from(["constant", "reflect", "circular"]), st.booleans())
+@given(
+    st.lists(st.integers(-2, 3), min_size=4, max_size=4),
+    st.sampled_from(["constant", "reflect", "circular"]),
+    st.booleans(),
+)
 def test_a_crop_or_padding_in_forward_is_undone(cells, mode, flips):
     torch.manual_seed(0)
     turn = partial(torch.flip, dims=[-1] if flips else [])

@@ -70,7 +70,7 @@ def unclear_input(takes: Parameters) -> InputError:
     inputs = ", ".join(takes.names[: max(takes.required, 1)])
     return InputError(
         f"The items do not say whether they hold the model's optional {takes.spare}. "
-        f"Make them (({inputs}, {takes.spare}), label) if they do, and ({inputs}, label) if they do not."
+        f"Make them (({inputs}, {takes.spare}), label) if they do, and ({inputs}, label) if they do not"
     )
 
 

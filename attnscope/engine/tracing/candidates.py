@@ -123,12 +123,16 @@ class Candidate:
     def gates(self, other: "Candidate", side: int) -> bool:
         """Whether it weighs the cells of a coarse grid, or the channels, of the features that `other` is made of."""
         layer = self.last_layer
-        if other.is_dense or not self.squash or (self.is_dense and layer.shape[-1] >= side):
+        if other.is_dense or not (layer.shape[-1] < side if self.is_dense else self.squash):
             return False
+
+        def weighs(node: Node) -> bool:
+            if self.is_dense:
+                return node.op == "bmm" or (node.op == "mul" and node.shape[2:] == layer.shape[2:])
+            return node.op == "mul" and node.shape[1:2] == (self.width,)
+
         way = ancestors([other.node] if self.is_dense else other.last_layer.parents, lambda node: node is layer)
-        products = (node for node in way if node.op == "mul" and len(node.parents) > 1)
-        fits = (x for x in products if (x.shape[2:] == layer.shape[2:] if self.is_dense else x.shape[1] == self.width))
-        return any(layer in ancestors([node], has_weights) for node in fits)
+        return any(layer in ancestors(x.parents, has_weights) for x in way if len(x.parents) > 1 and weighs(x))
 
     def is_read_by(self, other: "Candidate") -> bool:
         """Whether the head `other` is made of it alone, and not of its probabilities: features, or finer classes."""
