@@ -124,9 +124,10 @@ class _Trace:
     def _features(self, place: Place, tensor: Any) -> Features | None:
         if not (node := self.flow.node(tensor)) or tensor.ndim < 3 or not tensor.numel():
             return None
-        if (axis := channel_axis(codes := self.provenance.codes(tensor))) is None:
-            return None
-        return Features(place, node, self.flow.count, axis, codes.select(axis, 0).clone(), self.provenance.size)
+        with torch._C._DisableTorchDispatch():  # This runs for every module, and each step would go through Python.
+            if (axis := channel_axis(codes := self.provenance.codes(tensor))) is None:
+                return None
+            return Features(place, node, self.flow.count, axis, codes.select(axis, 0).clone(), self.provenance.size)
 
     def _add_site(self, depth: int, layout: Layout | None, refusal: str, image: int | None) -> None:
         module = self.stack[-1].module if self.stack else ""
