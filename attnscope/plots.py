@@ -33,7 +33,7 @@ class Figure(matplotlib.figure.Figure):
     def _repr_png_(self) -> bytes:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            self.savefig(buffer := io.BytesIO(), format="png", dpi=DPI)
+            self.savefig(buffer := io.BytesIO(), format="png", dpi=DPI, bbox_inches="tight")
         return buffer.getvalue()
 
 

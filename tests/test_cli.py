@@ -8,6 +8,9 @@ import pytest
 from PIL import Image
 
 import attnscope
+from attnscope import progress
+from attnscope.drawing import sheet
+from attnscope.reporting import summaries
 from tests.support import ROOT, SAMPLES, contents, python
 
 MODEL, IMAGES = SAMPLES / "ckpt.pt", SAMPLES / "images"
@@ -28,8 +31,13 @@ def test_the_maps_are_written_and_named_before_the_checks_start(cli, monkeypatch
 
     monkeypatch.setattr("attnscope.workflows.closing.run_checks", stop)
     assert "Contact sheet: run" in cli("capture", MODEL, IMAGES, "--out", "run")[1]
+    first_notices = cli.notices
     assert Path("run/overlays.png").is_file()
     assert "not sought" in cli("diagnose", "run")[1]
+    assert "Found 48 images, with labels" in first_notices and "train.csv and val.csv" in first_notices
+    monkeypatch.setattr("attnscope.workflows.closing.run_checks", lambda *_: None)
+    assert cli("capture", MODEL, IMAGES, "--out", "run")[0] == 0
+    assert "already holds a run" in cli("capture", MODEL, IMAGES, "--out", "run")[1]
 
 
 def test_quick_stability_is_part_of_the_full_one_and_says_on_how_many_images(cli):
@@ -40,6 +48,32 @@ def test_quick_stability_is_part_of_the_full_one_and_says_on_how_many_images(cli
     assert 8 <= is_measured.sum() < np.isfinite(full).sum() == 48
     assert f"On {is_measured.sum()} images" in printed
     assert abs(quick[is_measured].mean() - full.mean()) < 0.1
+
+
+def test_the_interval_of_view_stability_on_eight_images_allows_for_rare_unstable_ones():
+    random = np.random.default_rng(0)
+    draws = np.where(random.random((100, 8)) < 0.1, 0.3, 0.97) + random.normal(0, 0.01, (100, 8))
+    intervals = [summaries.mean_of("gradcam.view_stability", values) for values in draws]
+    assert np.mean([x.low <= 0.1 * 0.3 + 0.9 * 0.97 <= x.high for x in intervals]) >= 0.95
+
+
+@pytest.mark.parametrize("names", [("锈病叶片", "健康叶片"), ("leaf_" * 8 + "rust", "leaf_" * 8 + "well")])
+def test_the_contact_sheet_tells_long_and_chinese_names_apart(names):
+    image = min(IMAGES.glob("*/*"))
+    for name in names:
+        Path("images", name).mkdir(parents=True)
+        Path("images", name, image.name).write_bytes(image.read_bytes())
+    capture = attnscope.capture(MODEL, "images", classes=[*names, "c", "d"])
+    first, second = (sheet.draw(capture, [row]).crop((0, 0, 200, sheet.CAPTION // 2)) for row in (0, 1))
+    assert first.tobytes() != second.tobytes()
+
+
+def test_a_log_gets_a_line_of_progress_now_and_then(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "monotonic", iter([0, 1, 30, 30]).__next__)
+    with progress.counting("Capturing", 10, True) as tick:
+        tick(1)
+        tick(2)
+    assert capsys.readouterr().err.splitlines() == ["Capturing (10)", "Capturing: 3 of 10"]
 
 
 @pytest.mark.parametrize(

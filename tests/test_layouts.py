@@ -149,3 +149,30 @@ def test_a_list_keeps_the_splits_that_its_paths_lie_in():
     written(*(names := [f"{split}/{kind}.png" for split, kind in BOTH_IN_BOTH]))
     Path("list.csv").write_text("\n".join(f"{name},{Path(name).stem}" for name in names))
     assert facts(list_images("list.csv")) == BOTH_IN_BOTH
+
+
+def competition(**lists):
+    written(*(f"data/train_images/{name}.png" for name in "abcd"), "data/test_images/e.png")
+    for name, rows in ({"sample_submission": "id,grade e,0", "test": "id,site e,north"} | lists).items():
+        Path(f"data/{name}.csv").write_text(rows.replace(" ", "\n"))
+    return list_images("data")
+
+
+def test_a_lone_train_csv_gives_the_labels_and_no_split():
+    manifest = competition(train="id,grade a,0 b,1 c,0 d,1")
+    assert facts(manifest) == [("all", "0"), ("all", "0"), ("all", "1"), ("all", "1")]
+    assert manifest.skipped == {"data/test_images/e.png": "train.csv does not list it"}
+
+
+def test_a_list_for_each_split_is_read_unless_one_holds_the_other():
+    assert facts(competition(train="id,grade a,cat b,dog", valid="id,grade c,cat d,dog")) == BOTH_IN_BOTH
+    with pytest.raises(attnscope.InputError, match="also lists every image of valid"):
+        competition(train="id,grade a,cat b,dog c,cat d,dog")
+
+
+def test_class_folders_come_before_a_train_csv_and_a_log_of_that_name_is_no_list():
+    written("pets/cat/a.png", "pets/dog/b.png", "loose/a.png")
+    Path("pets/train.csv").write_text("id,grade\na,1\nb,2")
+    Path("loose/train.csv").write_text("epoch,loss\n1,0.5")
+    assert facts(list_images("pets")) == [("all", "cat"), ("all", "dog")]
+    assert facts(list_images("loose")) == [("all", None)]

@@ -1,6 +1,7 @@
 """Models whose cue is known by construction, or by a swap test that knows nothing of attnscope."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -201,6 +202,22 @@ def test_a_capture_of_one_split_finds_it_and_every_page_shows_it(tmp_path, cli):
     assert cli("report", "one")[0] == 0
     page = (tmp_path / "one/report.html").read_text()
     assert "What the model relies on" in page and page.count("without it</figcaption>") == 3
+    assert "the model calls 100% of them" in page and "hold only for images on which that shortcut works" in page
+
+
+def test_a_capture_that_is_stopped_in_its_checks_clears_no_cheat_and_resumes(tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    write_files(tmp_path, tag)
+    capture = partial(attnscope.capture_run, Detector(), "images", "run", preprocess=PLAIN)
+    with pytest.raises(KeyboardInterrupt):
+        capture(before_checks=stop)
+    assert attnscope.diagnose("run").verdict == "not_enough_data"
+    with pytest.raises(attnscope.RunError, match="faithfulness"):
+        capture(faithfulness=True)
+    monkeypatch.delattr("attnscope.workflows.capture.record_step")
+    assert attnscope.diagnose(capture()).verdict == "shortcut"
 
 
 def test_a_model_that_gives_no_gradient_is_still_captured_and_searched(tmp_path):

@@ -80,9 +80,10 @@ def capture(
         from attnscope.cli import printing
         from attnscope.data import listing
         from attnscope.store.folder import Folder
+        from attnscope.store.writer import unfinished
 
     # Mistakes that can be named before the seconds that torch takes to import.
-    if out and Folder(out).steps() and not Path(model).is_dir():
+    if out and Folder(out).steps() and not Path(model).is_dir() and not unfinished(out):
         raise RunError(f"{out} already holds a run. Choose another folder.")
     manifest = listing.list_images(
         images,
@@ -97,6 +98,7 @@ def capture(
     means, deviations = options.numbers(mean, "--mean", float), options.numbers(std, "--std", float)
     is_first = int(os.environ.get("RANK", 0)) == 0
     if is_first:
+        printing.listed(manifest)
         printing.notice(f"Loading {model}")
     with importing.without_collection():
         import attnscope.models.loading  # noqa: F401

@@ -15,11 +15,13 @@ from rich.table import Table
 
 from attnscope.diagnosis import assess_run, evaluation, whole_evidence
 from attnscope.diagnosis.evidence import Evidence
+from attnscope.diagnosis.verdict import NAMING_SPLITS
 from attnscope.errors import some
 from attnscope.progress import console as notices
-from attnscope.reporting import cues, improvement_table, layer_tables, performance, summaries
+from attnscope.reporting import cues, improvement_table, layer_tables, performance, questions, summaries
 from attnscope.schema.findings import Diagnosis
 from attnscope.schema.improvement import Improvement
+from attnscope.schema.manifest import HELD_OUT, Manifest
 from attnscope.store.reader import Run
 
 if TYPE_CHECKING:
@@ -62,6 +64,16 @@ def _reliance(evidence: Evidence) -> None:
         _table(*rows)
 
 
+def listed(manifest: Manifest) -> None:
+    """Before the long part, what was found, and what the images lack for a verdict."""
+    counts = {split: len(rows) for split, rows in manifest.rows_by_split().items()}
+    labelled = {sample.split for sample in manifest if sample.target is not None}
+    words = ", ".join(f"{count:,} {split}".removesuffix(" all") for split, count in counts.items())
+    notice(f"Found {words} image{'s' * (len(manifest) > 1)}, {'with' if labelled else 'without'} labels")
+    if labelled and not ("train" in labelled and labelled & set(HELD_OUT)):
+        notice(f"To judge overfitting, say which labelled images training held out. {NAMING_SPLITS}")
+
+
 def captured(run: Run, sheet: Path) -> None:
     """What is known before the closing checks."""
     evidence = whole_evidence(run)
@@ -71,7 +83,8 @@ def captured(run: Run, sheet: Path) -> None:
     counts = " and ".join(
         f"{len(evidence.predictions.get(s, c)):,}" + ("" if s == "all" else f" {s}") for s, c in captures.items()
     )
-    say(f"{'Captured':14}{counts} images on {info.device}; {len(info.layers)} attention layers")
+    layers = f"; {len(info.layers)} attention layers" if info.layers else ""
+    say(f"{'Captured':14}{counts} images on {info.device}{layers}")
     if info.checkpoints:
         say(f"{'Checkpoints':14}{some([f'{step}: {name}' for step, name in info.checkpoints.items()], 6)}")
     for table in summaries.tables(captures, evidence.predictions):
@@ -119,7 +132,8 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         _table(*table)
     for finding in found.findings:
         say(f"\n{finding.title} ({finding.value:.3g}; threshold {finding.threshold:.3g})", "bold yellow")
-        for line in (finding.message, *(f"- {item}" for item in finding.evidence[:5]), f"Next: {finding.next_step}"):
+        step = questions.next_step(finding, str(run.path))
+        for line in (finding.message, *(f"- {item}" for item in finding.evidence[:5]), f"Next: {step}"):
             console.print(Padding(plain(line), (0, 2), expand=False))
     if any(finding.pictures for finding in found.findings):
         say(f"\nSee the pictures: attnscope report {shlex.quote(str(run.path))}")

@@ -137,6 +137,15 @@ def _table(path: Path, rows: list[Cells], finder: _Finder, given: str | None) ->
     return table, table.named(given, "--file-column") if given else max(range(len(header)), key=fitness)
 
 
+def column_names(path: Path) -> list[str]:
+    """Empty for a file that lists no images."""
+    try:
+        finder = _Finder(path)
+        return _table(path, _split_cells(path, finder), finder, None)[0].names
+    except InputError:
+        return []
+
+
 def folded(label: str) -> str:
     """Cat and cat are one class, and the letters A and a are two."""
     return label.casefold() if len(label) > 1 else label

@@ -16,6 +16,7 @@ MAX_FILES = 5_000_000
 CONTAINERS = ("images", "imgs")
 """Folders of these names say nothing of what is in them."""
 UNREAD_FORMATS = {".nii": "NIfTI"}
+LIST_SUFFIXES = (".csv", ".tsv")
 Place = tuple[str, ...]
 """The folders between the root and a file."""
 
@@ -46,6 +47,8 @@ def why_not_an_image(path: Path) -> str:
         return ""
     if name := UNREAD_FORMATS.get(path.suffix.lower()):
         return f"{name} files cannot be read; convert them to PNG"
+    if path.suffix.lower() in LIST_SUFFIXES:
+        return "it is not named as an image file; if it lists the images, give it in place of the folder"
     return "it is not named as an image file"
 
 

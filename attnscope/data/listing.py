@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from attnscope import random_state
-from attnscope.data import annotations, csv_lists, folders, stacks
+from attnscope.data import annotations, csv_lists, folders, split_lists, stacks
 from attnscope.data import masks as mask_files
 from attnscope.data.csv_columns import GivenColumns
 from attnscope.data.frames import Frame
@@ -31,9 +31,7 @@ class Layout(NamedTuple):
     read: Callable[[Path, Given], Manifest]
 
 
-def _folder(path: Path, given: Given) -> Manifest:
-    if given.columns != GivenColumns():
-        raise InputError(f"Columns are named for a CSV list, and {path} is a folder with no labels.csv.")
+def _arranged(path: Path, given: Given) -> Manifest:
     files = folders.all_files(path)
     if isinstance(given.masks, Path):
         inside = given.masks.absolute()
@@ -53,15 +51,31 @@ def _list(path: Path, given: Given) -> Manifest:
     return csv_lists.read(path, given.columns, given.splits)
 
 
-def _folder_with_list(path: Path, given: Given) -> Manifest:
-    manifest = _list(path / "labels.csv", given)
+def _as_listed(path: Path, lists: Mapping[str, Path], given: Given) -> Manifest:
+    manifest = split_lists.read(lists, given.columns, given.splits)
     listed = {os.path.abspath(Frame.named(x.path).file) for x in manifest}  # noqa: PTH100 (which also resolves "..")
     images = [file for file in folders.all_files(path) if not folders.why_not_an_image(file)]
     masks = mask_files.among(images)[0]
     others = (file for file in {*images} - {*masks} if os.path.abspath(file) not in listed)  # noqa: PTH100
-    unlisted = dict.fromkeys(sorted(map(str, others)), "labels.csv does not list it")
+    names = [file.name for file in lists.values()]
+    cause = f"{' and '.join(names)} {'do' if names[1:] else 'does'} not list it"
+    unlisted = dict.fromkeys(sorted(map(str, others)), cause)
     manifest = mask_files.pair(manifest, masks, path) if masks and not given.masks else manifest
     return replace(manifest, skipped=dict(manifest.skipped) | unlisted)
+
+
+def _folder(path: Path, given: Given) -> Manifest:
+    """By its labels.csv, or else by its class folders, or else by lists such as train.csv."""
+    if (path / "labels.csv").is_file():
+        return _as_listed(path, {"train": path / "labels.csv"}, given)
+    if given.columns != GivenColumns():
+        if not (lists := split_lists.find(path)):
+            raise InputError(f"Columns are named for a CSV list, and {path} has no labels.csv or train.csv.")
+        return _as_listed(path, lists, given)
+    arranged = _arranged(path, given)
+    if len(set(arranged.targets) - {None}) < 2 and (lists := split_lists.find(path)):
+        return _as_listed(path, lists, given)
+    return arranged
 
 
 def _is_image(path: Path) -> bool:
@@ -69,9 +83,8 @@ def _is_image(path: Path) -> bool:
 
 
 LAYOUTS = (
-    Layout(lambda path: (path / "labels.csv").is_file(), _folder_with_list),
     Layout(Path.is_dir, _folder),
-    Layout(lambda path: path.suffix.lower() in (".csv", ".tsv", ".txt"), _list),
+    Layout(lambda path: path.suffix.lower() in (*folders.LIST_SUFFIXES, ".txt"), _list),
     Layout(_is_image, lambda path, _: Manifest([Sample(str(path))])),
 )
 """The first that fits is taken."""

@@ -9,6 +9,7 @@ from attnscope import random_state
 from attnscope.diagnosis import advice, checks, data_checks, locality, memorised, pattern, verdict
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.schema.findings import Diagnosis, Finding
+from attnscope.schema.run_info import RunKind
 from attnscope.store.reader import Run, open_run
 
 
@@ -46,9 +47,21 @@ def whole_evidence(run: Run, step: int | None = None) -> Evidence:
     return Evidence.of(run, step)
 
 
+def _unless_cut_short(found: Diagnosis, run: Run, evidence: Evidence) -> Diagnosis:
+    """A model that cheats has no gap, so a capture that was stopped before its checks cannot call one healthy."""
+    is_capture = evidence.info.kind == RunKind.CAPTURE or evidence.info.checkpoints
+    is_unchecked = is_capture and evidence.info.identity and evidence.reliance is None
+    if found.verdict != "healthy" or not is_unchecked or run.state != "stopped":
+        return found
+    message = "The capture was stopped before it sought shortcuts."
+    finding = Finding("not_enough_data", message, 0, 1, "Give the same capture command again, which resumes.")
+    summary = f"No verdict. {message} {found.summary}"
+    return replace(found, verdict="not_enough_data", summary=summary, findings=[finding, *found.findings])
+
+
 def assess_run(run: Run, evidence: Evidence, step: int | None = None) -> Diagnosis:
     """`assess`, with what is damaged in `run`. `step` is the one that was wanted, by default the last."""
-    found = assess(evidence, run.noting_damage)
+    found = _unless_cut_short(assess(evidence, run.noting_damage), run, evidence)
     if not run.damaged:
         return found
     wanted = int(run.curves()["step"][-1]) if step is None else step

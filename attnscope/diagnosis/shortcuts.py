@@ -5,6 +5,7 @@ import shlex
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.schema.findings import Finding, Picture
 from attnscope.schema.reliance import Cue, CueKind, Effect, Reliance
+from attnscope.tasks import Task
 
 SOME, MUCH, MOST = 0.3, 0.5, 0.7
 """Shares of the answers that an edit could change."""
@@ -92,22 +93,21 @@ def standing(cue: Cue, evidence: Evidence) -> str:
     return "shortcut" if _why_no_subject(cue) else "unclear"
 
 
-def _effects(cue: Cue) -> tuple[str, ...]:
-    edits = (("Without it", "images that had it", cue.erased), ("With it", "images of other classes", cue.pasted))
-    return tuple(
-        f"{edit}, {x.after:.0%} of {x.change.images} {which} are put in a class that has it; as they are "
-        f"{x.before:.0%}, and after a control edit {x.control:.0%}."
-        for edit, which, x in edits
-        if x
+def edits(cue: Cue, task: Task) -> dict[str, list[Picture]]:
+    """What erasing and pasting did, in a sentence each, with some images before and after."""
+    answer = " or ".join(f"'{task.class_name(label)}'" for label in (cue.label, *cue.sharers))
+    kinds = (
+        ("Erased from", "images that had it", cue.erased, "→ without it"),
+        ("Added to", "images of other classes", cue.pasted, "→ with it"),
     )
-
-
-def _pictures(cue: Cue) -> tuple[tuple[Picture, ...], ...]:
-    """Examples, then images of the class without the cue, then others with it."""
-    rows = [tuple(Picture(crop, "example") for crop in cue.crops)]
-    for effect, captions in ((cue.erased, ("this class", "without it")), (cue.pasted, ("another class", "with it"))):
-        rows.append(tuple(Picture(jpeg, captions[n % 2]) for n, jpeg in enumerate(effect.pictures if effect else ())))
-    return tuple(filter(None, rows))
+    return {
+        f"{verb} {x.change.images} {which}: the model calls {x.before:.0%} of them {answer} before, and {x.after:.0%} "
+        f"after. A control edit of the same size gives {x.control:.0%}.": [
+            Picture(jpeg, caption if n % 2 else "as it is") for n, jpeg in enumerate(x.pictures)
+        ]
+        for verb, which, x, caption in kinds
+        if x
+    }
 
 
 def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool) -> Finding:
@@ -128,16 +128,18 @@ def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool
         else f"Is that what it should look at? If not, {cure}, and train again. If so: {declare}"
     )
     value = _followed(cue) if cue.kind == CueKind.PROPERTY else max(_converted(cue), recall_lost(cue))
+    effects = edits(cue, task)
+    rows = {"This is what it looks like.": [Picture(crop, "") for crop in cue.crops]} | effects
     return Finding(
         "shortcut" if is_shortcut else "relies_on",
         message,
         value,
         SOME,
         step,
-        _effects(cue),
+        tuple(effects),
         tuple(filter(None, cue.images)),
         is_urgent=is_shortcut,
-        pictures=_pictures(cue),
+        pictures={heading: row for heading, row in rows.items() if row},
     )
 
 

@@ -15,6 +15,7 @@ EXPLODED = 5.0
 """Times the loss of a blind guess, on the training images."""
 NO_BETTER = 0.02
 """A held-out score that rose by less than this has not improved."""
+NAMING_SPLITS = "Give train/ and val/, train.csv and val.csv, or a list with a split column; or use --splits."
 
 
 def _diverged(evidence: Evidence) -> Finding | None:
@@ -44,7 +45,10 @@ def _lacking(evidence: Evidence) -> Finding | None:
         what, step = "A segmentation model is mapped, and not scored.", "Look at its maps."
     elif not train or not held_out:
         what = "It takes both training and held-out images to see a gap."
-        step = "Give both train/ and val/ folders of class folders, or name the splits with --splits."
+        step = NAMING_SPLITS
+    elif not all(any(evidence.captures[x.split].target_names) for x in (train, held_out)) and not min(counts):
+        what = "It takes labels on both the training and the held-out images to see a gap."
+        step = "Put the images in class folders, or give a CSV list of their names, labels and splits."
     elif not min(counts):
         what = (
             f"The images have no targets that fit the model's {evidence.info.outputs} outputs: one class each, several "

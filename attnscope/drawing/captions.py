@@ -31,18 +31,18 @@ def _mistakes(task: MultiLabel, labels: np.ndarray, predicted: np.ndarray) -> st
     return "; ".join(f"{kind} {task.in_words(marks)}" for kind, marks in kinds.items() if marks.any())
 
 
-def caption(table: ImageTable, task: Task, row: int, unknown_class: str = "") -> str:
+def truth_and_answer(table: ImageTable, task: Task, row: int, unknown_class: str = "") -> tuple[str, str]:
     """`unknown_class` is the image's class where the model has no output for it."""
     labels, metrics = table.arrays["labels"][row], table.metrics
     truth = task.in_words(labels) or unknown_class
     if "predicted" not in table.arrays:
-        return truth
+        return truth, ""
     predicted = np.asarray(table.arrays["predicted"][row : row + 1])
     answer = f"said {task.in_words(predicted[0])}"
     if not task.is_finite(predicted)[0]:
         answer = "the output is not finite"
     elif isinstance(task, Regression):
-        return f"true {truth}; {answer}" if truth else answer
+        truth = truth and f"true {truth}"
     elif isinstance(task, Segmentation):
         answer += f" on {metrics['confidence'][row]:.0%} of the pixels"
     elif metrics["correct"][row] == 1:
@@ -51,4 +51,10 @@ def caption(table: ImageTable, task: Task, row: int, unknown_class: str = "") ->
         answer = _mistakes(task, labels, predicted[0]) or answer
     else:
         answer += f", {metrics['confidence'][row]:.0%}"
-    return f"{truth}: {answer}" if truth else answer
+    return truth, answer
+
+
+def caption(table: ImageTable, task: Task, row: int, unknown_class: str = "") -> str:
+    """`truth_and_answer` in one line."""
+    separator = "; " if isinstance(task, Regression) else ": "
+    return separator.join(filter(None, truth_and_answer(table, task, row, unknown_class)))

@@ -96,7 +96,7 @@ def _choose_weights(
             except ModelError as error:
                 errors.append((len(str(error)), error))
         if known and not request.arch:
-            return path, recognise.architecture(weights, arguments, request.images)
+            return path, recognise.architecture(weights, arguments, request)
     if errors and request.arch:
         raise errors[0][1] if len(sets) == 1 else min(errors[:6], key=lambda error: error[0])[1]
     raise ModelError(
@@ -156,7 +156,7 @@ def _from_file(path: Path, request: Request) -> Loaded:
     source = SettingSource.GIVEN if request.weights else SettingSource.EVIDENCE
     loaded = _with_rest(loaded, sets, where, Choice(source, f"under '{where}'" if where else "the whole file"))
     loaded = replace(loaded, classes=said.classes)
-    if said.is_of_timm and loaded.choices["size"] == PUBLISHED:
+    if said.is_of_timm and loaded.choices["crop"] == PUBLISHED:
         loaded = replace(loaded, choices=loaded.choices | dict.fromkeys(DESCRIBED, AS_STATED))
     elif getattr(loaded.model, "num_classes", None) not in PUBLISHED_HEADS:
         loaded = loaded.changed(OF_FINE_TUNING, squash=True, crop=1.0, interpolation="bilinear")

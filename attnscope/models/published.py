@@ -14,6 +14,7 @@ from attnscope.schema.preprocess import Preprocess, per_channel
 from attnscope.schema.run_info import Choice, SettingSource
 
 PUBLISHED = Choice(SettingSource.PUBLISHED, "published for the architecture")
+AS_BUILT = Choice(SettingSource.PUBLISHED, "the size that the model is built for")
 USUAL = Choice(SettingSource.DEFAULT, "the usual, for want of anything better")
 DESCRIBED = ("size", "resize", "crop", "interpolation", "normalisation")
 """The settings that published preprocessing has."""
@@ -69,7 +70,8 @@ def with_defaults(model: nn.Module, name: str, known: Preprocess | None) -> Load
         preprocess = replace(preprocess, mean=mean, std=std)
     names = getattr(getattr(_backbone(model), "config", None), "id2label", None) or {}
     classes = [] if names.get(0) == "LABEL_0" else [str(names[key]) for key in sorted(names)]
-    return Loaded(model, name, preprocess, classes, dict.fromkeys(DESCRIBED, PUBLISHED if known else USUAL))
+    choices = dict.fromkeys(DESCRIBED, PUBLISHED if known else USUAL)
+    return Loaded(model, name, preprocess, classes, choices | ({"size": AS_BUILT} if built_for(model) else {}))
 
 
 def describe(model: nn.Module | Loaded, request: Request) -> Loaded:

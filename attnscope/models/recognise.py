@@ -10,12 +10,11 @@ from typing import Any
 
 import torch
 
-from attnscope.engine.inputs.source import Source
 from attnscope.engine.tracing import model_output
 from attnscope.errors import ModelError, some
 from attnscope.models import architectures, fitting, readings
 from attnscope.models.fingerprint import fingerprint, of_values
-from attnscope.models.loaded import Loaded
+from attnscope.models.loaded import Loaded, Request
 from attnscope.models.remembering import remembered
 from attnscope.models.state_dicts import Weights
 from attnscope.schema.run_info import Choice, SettingSource
@@ -44,7 +43,7 @@ def _output(loaded: Loaded) -> torch.Tensor:
         return model_output.tensors(loaded.model(noise))[0]
 
 
-def _named(weights: Weights, stated: dict[str, Any], images: Source | None) -> tuple[str, str]:
+def _named(weights: Weights, stated: dict[str, Any], request: Request) -> tuple[str, str]:
     """The architecture's name, and how it was found."""
     fitted, errors = [], []
     for name in candidates(weights):
@@ -68,7 +67,8 @@ def _named(weights: Weights, stated: dict[str, Any], images: Source | None) -> t
     if len(distinct) > 1:
         names = [loaded.name for loaded in distinct]
         has_default = [bool(COMMON.fullmatch(name)) for name in names[:2]] == [True, False]
-        best = images and readings.choose_model(distinct, images, has_default)
+        images = request.images
+        best = images and readings.choose_model([x.obeying(request) for x in distinct], images, has_default)
         if best:
             chosen, source = distinct[best[0]], f"{best[1]}, among {some(names)}"
         elif has_default:
@@ -78,9 +78,9 @@ def _named(weights: Weights, stated: dict[str, Any], images: Source | None) -> t
     return chosen.name, source
 
 
-def architecture(weights: Weights, stated: dict[str, Any], images: Source | None) -> Loaded:
+def architecture(weights: Weights, stated: dict[str, Any], request: Request) -> Loaded:
     """The one way in which `weights` compute, under its most common name."""
-    facts = candidates(weights), of_values(weights.values()), stated
-    name, source = remembered(lambda: _named(weights, stated, images), tuple[str, str], images, facts)
+    facts = candidates(weights), of_values(weights.values()), stated, request.stated, request.preprocess
+    name, source = remembered(lambda: _named(weights, stated, request), tuple[str, str], request.images, facts)
     chosen = architectures.described(fitting.assemble(name, weights, stated), name)
     return replace(chosen, choices=chosen.choices | {"architecture": Choice(SettingSource.EVIDENCE, source)})

@@ -155,7 +155,7 @@ class Trials:
         labels, others = [cue.label, *sharers], self._held_out.merged(cue.label, sharers).rows_without(cue.label)
         cue = replace(cue, pasted=self._effect(candidate.paste, others, labels, 1)[0])
         if names := [f"'{self._engine.task.class_name(label)}'" for label in sharers]:
-            cue = replace(cue, description=f"{cue.description} (shared with {some(names)})")
+            cue = replace(cue, description=f"{cue.description} (shared with {some(names)})", sharers=list(sharers))
         if len(carriers) < 2:
             return cue
         erased, answers = self._effect(candidate.erase, carriers, labels, -1)

@@ -6,7 +6,7 @@ from markupsafe import Markup
 from attnscope.diagnosis import shortcuts
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.drawing import overlays
-from attnscope.reporting.markup import Tile, parts
+from attnscope.reporting.markup import Tile, parts, picture_rows
 from attnscope.reporting.summaries import Rows
 from attnscope.schema.reliance import ClassSummary, Cue, CueKind, Effect, Reliance
 
@@ -32,7 +32,7 @@ def _points(effect: Effect | None) -> str:
 
 
 def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = None) -> Rows | None:
-    cues = evidence.reliance.cues if evidence.reliance else []
+    cues = sorted(evidence.reliance.cues if evidence.reliance else [], key=shortcuts.is_relied_on, reverse=True)
     rows = [
         [
             cue.name,
@@ -46,7 +46,11 @@ def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = 
         for cue in cues
         if (shortcuts.is_relied_on(cue) or not only_relied_on) and label in (None, cue.label)
     ]
-    return (["Cue", "Class", "In", "Erasing takes", "Pasting adds", "Score without", ""], rows) if rows else None
+    return (
+        (["Cue", "Class", "Seen in", "Points lost if erased", "Points won if pasted", "Score without", ""], rows)
+        if rows
+        else None
+    )
 
 
 def extent(evidence: Evidence) -> str:
@@ -72,19 +76,8 @@ def _class_row(summary: ClassSummary, reliance: Reliance, width: int, label: str
     return parts.row(tiles, width, label) if tiles else Markup()
 
 
-def _edit(effect: Effect, verb: str, whose: str, name: str) -> Markup:
-    pairs = [Tile(jpeg, "after" if n % 2 else "before") for n, jpeg in enumerate(effect.pictures)]
-    figures = (
-        f"{verb} {effect.change.images} images of {whose}: {effect.before:.0%} are called '{name}' before, "
-        f"{effect.after:.0%} after, and {effect.control:.0%} after a control edit."
-    )
-    return parts.row(pairs, 104, figures)
-
-
 def _cue(cue: Cue, evidence: Evidence) -> Markup:
-    name = _class_name(evidence, cue.label)
-    edits = (("Erased from", "this class", cue.erased), ("Pasted onto", "other classes", cue.pasted))
-    body = Markup().join(_edit(effect, verb, whose, name) for verb, whose, effect in edits if effect)
+    body = picture_rows(shortcuts.edits(cue, evidence.info.task.with_known_names()), 104)
     standing = STANDINGS[shortcuts.standing(cue, evidence)].capitalize()
     return parts.folded(f"{standing}: {cue.name}", f"That is {cue.description}.", body, shortcuts.is_relied_on(cue))
 

@@ -1,13 +1,15 @@
 """The HTML templates, and the tiles and cells that they take. Whatever is passed to one is escaped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
+from markupsafe import Markup
 from PIL import Image
 
 from attnscope.drawing import overlays
 from attnscope.drawing.split_images import Rows, SplitImages
+from attnscope.schema.findings import Picture
 
 Link = Callable[..., str]
 """From some fields of the viewer's selection to the address that shows them."""
@@ -54,6 +56,13 @@ def map_tiles(images: SplitImages, rows: Rows, method: str) -> list[Tile]:
     """The maps alone, to go with the `tiles` of the bare images."""
     drawn = zip(rows, images.draw(rows, method), strict=True)
     return [Tile(picture, images.map_remark(row, method)) for row, picture in drawn]
+
+
+def picture_rows(rows: Mapping[str, Sequence[Picture]], width: int) -> Markup:
+    """Each under its sentence."""
+    return Markup().join(
+        parts.together(parts.text(words) + parts.row([Tile(*x) for x in row], width)) for words, row in rows.items()
+    )
 
 
 def _gradient() -> str:

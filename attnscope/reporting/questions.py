@@ -8,15 +8,15 @@ from markupsafe import Markup, escape
 from attnscope.drawing.overlays import Head
 from attnscope.drawing.split_images import SplitImages, StepImages
 from attnscope.reporting import data_lists
-from attnscope.reporting.markup import Cell, Link, Tile, no_link, parts, tiles
+from attnscope.reporting.markup import Cell, Link, Tile, no_link, parts, picture_rows, tiles
 from attnscope.schema.findings import Diagnosis, Finding
 
 TRUST, NEXT = "Can I trust this model?", "What do I do next?"
 ANSWERS = {
     "healthy": "Yes, as far as these images show. There is no clear sign that the model does worse on new images than "
     "on those that it learned from.",
-    "shortcut": "No. The model tells the classes apart by something other than the subject. Its figures will not hold "
-    "on images that lack it.",
+    "shortcut": "No. The model cheats: it tells the classes apart by something other than the subject. Its figures "
+    "will not hold on images that lack it.",
     "overfitting": "Only as far as its held-out figures go. The model does clearly better on the images that it "
     "learned from than on new ones: in part it has memorised them.",
     "underfitting": "Not yet. The model does poorly even on the images that it learned from.",
@@ -36,7 +36,7 @@ PAGES = {
 }
 """The viewer's page that shows more of a finding. Those about the data have a list in `data_lists`."""
 IMPROVABLE = ("overfitting", "underfitting", "diverged")
-IMAGES, HEADS, LINES, TILE = 6, 6, 3, 110
+IMAGES, HEADS, LINES, TILE, LARGE_TILE = 6, 6, 3, 110, 150
 
 
 def why(found: Diagnosis) -> str:
@@ -93,17 +93,19 @@ def _head_row(finding: Finding, step: StepImages, link: Link, most: int | None) 
 
 def finding_body(finding: Finding, step: StepImages | None, link: Link = no_link, is_whole: bool = False) -> Markup:
     """Its figures, and its images or heads: a few of them, unless `is_whole`."""
-    pictures = [parts.row([Tile(x.jpeg, x.caption) for x in row], TILE) for row in finding.pictures]
+    pictures = [picture_rows(finding.pictures, LARGE_TILE)]
     if step:
         with step.run.noting_damage():
-            if is_whole or not pictures:
+            if is_whole or not finding.pictures:
                 pictures.append(_image_row(finding, step, link, None if is_whole else IMAGES))
             pictures.append(_head_row(finding, step, link, None if is_whole else HEADS))
     drawn = Markup().join(pictures)
-    lines = [line for line in finding.evidence if f'alt="{escape(line)}"' not in drawn]  # A tile names itself.
+    # A tile names itself, and a row of pictures has its sentence.
+    lines = [x for x in finding.evidence if f'alt="{escape(x)}"' not in drawn and x not in finding.pictures]
     if not is_whole and len(lines) > LINES and (finding.images or finding.heads):
         lines = [*lines[:LINES], f"and {len(lines) - LINES} more"]
-    return drawn + parts.bullets(lines) + parts.aside(f"Value {finding.value:.3g}, threshold {finding.threshold:.3g}.")
+    limit = parts.aside(f"Value {finding.value:.3g}, threshold {finding.threshold:.3g}.") if is_whole else Markup()
+    return drawn + parts.bullets(lines) + limit
 
 
 def _links(key: str, finding: Finding, link: Link) -> Markup:
@@ -126,11 +128,16 @@ def findings(found: Diagnosis, step: StepImages | None = None, link: Link = no_l
     return Markup().join(blocks) or parts.text("No check found anything.")
 
 
+def next_step(finding: Finding, run: str) -> str:
+    """With `run` in its command."""
+    return finding.next_step.replace(" RUN ", f" {shlex.quote(run)} ")
+
+
 def next_steps(found: Diagnosis, run: str = "RUN") -> Markup:
     """`run` is what a command calls the run."""
     named: dict[str, dict[str, None]] = {}
     for finding in found.findings:
-        named.setdefault(finding.next_step, {})[finding.title] = None
+        named.setdefault(next_step(finding, run), {})[finding.title] = None
     steps = parts.steps(named) if named else parts.text("Nothing needs to change. Quote the held-out figures.")
     if found.verdict in IMPROVABLE:
         steps += parts.text(f"To try the remedies on these images: attnscope improve {shlex.quote(run)}")

@@ -19,6 +19,12 @@ from attnscope.store import exports
 from attnscope.store.reader import Run
 
 TILE, MOST_SETS = 130, 4
+TERMS = (
+    "Held-out images are those that the model did not learn from. Balanced accuracy is the share of images that it "
+    "gets right, with every class counting alike. A range in brackets is how far a figure could move by chance."
+)
+PERFORMANCE = "How well the model does"
+BY_CHEATING = "The model takes a shortcut, so these figures hold only for images on which that shortcut works."
 
 
 def figure(drawn: plots.Figure, about: str) -> Markup:
@@ -118,7 +124,7 @@ def write_report(run: Run, out: Path | None = None) -> Path:
     last, best = evidence.main, evaluation.of_run(run, evidence)
     step, at = StepImages(run, last.step), f", at step {last.step}" if is_training else ""
     makers: list[tuple[str, object, Callable[[], Markup]]] = [
-        ("How well the model does", best, lambda: _performance(best, is_training) if best else Markup()),
+        (PERFORMANCE, best, lambda: _performance(best, is_training) if best else Markup()),
         (f"The worst mistakes{at}", True, lambda: _worst_mistakes(step[last.split])),
         ("What the model relies on", best or evidence.reliance, lambda: cues.section(evidence)),
         ("The data", True, lambda: _data(evidence, step)),
@@ -134,8 +140,10 @@ def write_report(run: Run, out: Path | None = None) -> Path:
         with run.noting_damage():
             details[heading] = make() if is_wanted else Markup()
     found = assess_run(run, evidence)  # Last, so that it names the damage that the other sections met.
+    if found.verdict == "shortcut" and details[PERFORMANCE]:
+        details[PERFORMANCE] = parts.note(BY_CHEATING, "shortcut") + details[PERFORMANCE]
     sections = {
-        questions.TRUST: questions.card(found, is_training),
+        questions.TRUST: questions.card(found, is_training) + (parts.aside(TERMS) if best else ""),
         questions.why(found): questions.findings(found, step),
         questions.NEXT: questions.next_steps(found),
     } | details

@@ -28,8 +28,8 @@ class Finding:
     """The next step as changes to a `TrainConfig`, where it can be put so."""
     is_urgent: bool = True
     """False for what is true of nearly every run's first epochs, which a Recorder does not print."""
-    pictures: tuple[tuple[Picture, ...], ...] = field(default=(), repr=False)
-    """Row by row."""
+    pictures: dict[str, list[Picture]] = field(default_factory=dict, repr=False)
+    """Each row, under the sentence that it shows."""
     heads: tuple[tuple[str, int], ...] = ()
     """The layer and number of each head that shows it."""
 

@@ -58,6 +58,8 @@ class Cue:
     """JPEGs of a few examples."""
     images: list[str] = field(default_factory=list)
     """The ids of those examples."""
+    sharers: list[int] = field(default_factory=list)
+    """The other classes that have it, which count as its class in the effects."""
 
 
 @dataclass(frozen=True)

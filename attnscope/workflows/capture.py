@@ -150,7 +150,7 @@ def capture(
         return Capture(arrays, "all", job.described(info), info.skipped | skipped)
 
 
-def _identity(job: Job, source: Source, info: RunInfo, options: JobOptions) -> RunIdentity:
+def _identity(job: Job, source: Source, info: RunInfo, options: JobOptions, views: Views) -> RunIdentity:
     """Images that are not files cannot be told again without reading them all, so such a capture never resumes."""
     engine = job.engine
     settings = {
@@ -160,6 +160,9 @@ def _identity(job: Job, source: Source, info: RunInfo, options: JobOptions) -> R
         "preprocessing": asdict(info.preprocess),
         "target": job.target if isinstance(job.target, int | str | None) else torch.as_tensor(job.target).tolist(),
         "class_order": dict(engine.task.class_order),
+        "task": engine.task.name,
+        "stability": list(views),
+        "faithfulness": job.faithfulness,
         "architecture": info.model,
         "masks": ids.of_regions(source.manifest),
     } | options.focus_settings()
@@ -185,7 +188,7 @@ def _write(
     with ExitStack() as undo:
         job, info = undo.enter_context(_job(prepared, options, views))
         info = replace(
-            info, identity=_identity(job, source, info, options), splits={k: len(x) for k, x in splits.items()}
+            info, identity=_identity(job, source, info, options, views), splits={k: len(x) for k, x in splits.items()}
         )
         run = None
         if rank == 0:
@@ -195,10 +198,11 @@ def _write(
             undo.callback(run.close)
         path = processes.gathered(out)[0] if world > 1 else out
         assert path is not None
-        total = sum(len(part) // world + job.extra_passes(len(part), views) for part in splits.values())
-        with bars.counting("Capturing", total, progress) as job.tick:
-            to = Destination(path, run, rank, world, resumes=True)
-            record_step(to, 0, job, info, splits, dict.fromkeys(splits, views))
+        if not Folder(path).steps():  # Or else only the checks were interrupted.
+            total = sum(len(part) // world + job.extra_passes(len(part), views) for part in splits.values())
+            with bars.counting("Capturing", total, progress) as job.tick:
+                to = Destination(path, run, rank, world, resumes=True)
+                record_step(to, 0, job, info, splits, dict.fromkeys(splits, views))
         if run:
             before_checks(Run(path))
             closing.run_checks(job, run, splits, progress)
@@ -296,7 +300,7 @@ def capture_run(
     is_replay = found is not None and len(found.by_step) > 1
     if is_replay and ranks:
         raise InputError("A folder of checkpoints is captured by one process. Start it without torchrun.")
-    if place and Folder(place).steps() and not is_replay:
+    if place and not is_replay and Folder(place).steps() and not writer.unfinished(place):
         raise RunError(f"{place} already holds a run. Choose another folder.")
     with ExitStack() as undo:
         if ranks and not processes.are_joined():
