@@ -174,3 +174,10 @@ def test_nothing_after_capture_imports_torch(runs):
         "print('torch' in sys.modules)"
     )
     assert python("-c", script).endswith("False\n")
+
+
+def test_diagnose_shows_the_step_with_the_lowest_held_out_loss(cli, runs):
+    history = attnscope.open_run(runs / "vit").curves()
+    row = int(np.argmin(history["val/loss"]))
+    (line,) = (x for x in cli("diagnose", runs / "vit")[1].splitlines() if "lowest held-out loss" in x)
+    assert line.split()[:4:3] == [str(int(history["step"][row])), f"{history['val/loss'][row]:.3f}"]

@@ -18,7 +18,7 @@ from attnscope.diagnosis.evidence import Evidence
 from attnscope.diagnosis.verdict import NAMING_SPLITS
 from attnscope.errors import some
 from attnscope.progress import console as notices
-from attnscope.reporting import cues, improvement_table, layer_tables, performance, questions, summaries
+from attnscope.reporting import cues, improvement_table, layer_tables, performance, questions, step_table, summaries
 from attnscope.schema.findings import Diagnosis
 from attnscope.schema.improvement import Improvement
 from attnscope.schema.manifest import HELD_OUT, Manifest
@@ -118,7 +118,9 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         say(found.best_sentence())
     if found.forecast:
         say(found.forecast.sentence())
-    if best := evaluation.of_run(run, evidence := whole_evidence(run)):
+    if steps := step_table.rows(evidence := whole_evidence(run), found):
+        _table(*steps)
+    if best := evaluation.of_run(run, evidence):
         say(f"\n{performance.scope(best, found.best_step is not None)} Ranges are 95% intervals.")
         for line in performance.sentences(best):
             console.print(Padding(plain(line), (0, 2), expand=False))
