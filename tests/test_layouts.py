@@ -102,6 +102,14 @@ def test_a_column_in_doubt_names_its_flag(header, rows, flag):
         listed(header, *rows)
 
 
+def test_a_lone_group_column_is_no_label():
+    manifest = listed("file,patient_id", *(f"p{n // 2}" for n in range(10)))
+    assert set(manifest.targets) == {None} and [x.group for x in manifest] == [f"p{n // 2}" for n in range(10)]
+    with pytest.raises(attnscope.InputError, match="--label-column"):
+        attnscope.train("list.csv", "resnet-mini")
+    assert list_images("list.csv", label_column="patient_id").targets[:3] == ["p0", "p0", "p1"]
+
+
 def test_no_label_is_erased_and_no_row_vanishes():
     listed("file,label", "-", "NA", "None", "+")
     Path("list.csv").write_text(Path("list.csv").read_text() + "\nscan_7,+")

@@ -143,7 +143,7 @@ def label_columns(table: Table, free: list[int], given: str | None) -> list[int]
     is_unique = bool(named) and table.names.count(table.names[named[0]]) == 1
     if is_unique and all(_are_alike(table, other, named[0]) or table.names[named[0]] == "label" for other in named[1:]):
         return named[:1]
-    others = [column for column in free if not GROUP_NAME.fullmatch(table.names[column])] or free
+    others = [column for column in free if not GROUP_NAME.fullmatch(table.names[column])]
     if len(others) > 1 and not (any(table.header) and all(map(table.is_yes_or_no, others))):
         titles = some([table.title(column) for column in others])
         raise InputError(f"{table.path}: the class could be in any of {titles}. Choose with --label-column.")

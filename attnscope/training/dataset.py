@@ -86,7 +86,7 @@ def find(config: TrainConfig) -> tuple[Manifest, Task]:
     ]:
         raise InputError(
             f"{path}: {some(unlabelled, 3)} have no label for a {task.name} task. "
-            "Put each image in its class's folder, or fill in the list."
+            "Put each image in its class's folder, fill in the list, or name its --label-column."
         )
     if isinstance(task, MultiClass):
         _check_classes(task, train, val)
