@@ -68,7 +68,7 @@ FILES = ["run.h5", "manifest.h5", "images/val-00000.h5", "steps/00000002/summary
 @pytest.mark.parametrize(
     ("name", "spoil"),
     [(name, spoil) for name in ("scalars.jsonl", *FILES) for spoil in SPOILERS]
-    + [("scalars.jsonl", drop_lines), ("steps/00000002", remove), ("steps/00000000", remove)],
+    + [("scalars.jsonl", drop_lines), ("audit.h5", remove), ("steps/00000002", remove), ("steps/00000000", remove)],
 )
 def test_damage_before_the_last_step_is_named_and_moves_no_figure(whole, run, name, spoil):
     spoil(run / name)

@@ -143,6 +143,7 @@ def damaged_files(folder: Folder, history: History, info: RunInfo) -> dict[int |
         *([folder.manifest] if info.identity and steps else []),
     ]
     shared += [folder.held_out] if info.train_config and len(steps) > 1 else []
+    shared += [folder.audit] if history.ending and history.ending.has_audit else []
     owners: dict[str, int | None] = dict.fromkeys(map(str, shared))
     for step in steps:
         names = history.entries.get(step, StepEntry(step)).files or shards

@@ -28,6 +28,8 @@ class Ending:
     device: str | None = None
     divergence: str | None = None
     """How training failed, where its loss stopped being finite."""
+    has_audit: bool = False
+    """By which a reader notices that the audit's file is gone."""
 
 
 @dataclass

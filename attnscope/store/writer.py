@@ -245,6 +245,7 @@ class Writer:
         """With an `ending`, the run is marked as finished."""
         try:
             if ending:
+                ending = replace(ending, has_audit=self.folder.audit.exists())
                 log.append(self.folder.log, log.encode(ending, event="finished"))
         finally:
             self._lock.release()
