@@ -130,12 +130,13 @@ def test_shapes_follow_every_exif_orientation(upright):
         assert (picture & mask).sum() / (picture | mask).sum() > 0.8
 
 
-def test_an_image_that_was_rotated_after_its_annotation_is_named():
-    for name, size in (("kept", (WIDTH, HEIGHT)), ("turned", (HEIGHT, WIDTH))):
+def test_an_image_that_was_rotated_or_cropped_after_its_annotation_is_named():
+    for name, size in (("kept", (WIDTH, HEIGHT)), ("turned", (HEIGHT, WIDTH)), ("cut", (HEIGHT, HEIGHT))):
         draw(f"images/{name}.png", size=size)
         write(f"labels/{name}.xml", voc())
     skipped = attnscope.capture(resnet(), "images", masks="labels", size=32).skipped
-    assert list(skipped) == ["images/turned.png"] and "rotated" in skipped["images/turned.png"]
+    assert sorted(skipped) == ["images/cut.png", "images/turned.png"]
+    assert "rotated" in skipped["images/turned.png"] and "cropped" in skipped["images/cut.png"]
 
 
 @given(st.integers(0, 10_000), st.integers(3, 9))

@@ -235,16 +235,17 @@ def _draw_shapes(region: Region, size: tuple[int, int], orientation: int, uprigh
     turn, turn_back = TURNS.get(orientation, (None, None))
     is_sideways = turn is not None and orientation >= 5
     shown = size[::-1] if is_sideways and not upright else size
-    stated = region.size or shown
+    stated = shown if region.size in (None, (1, 1)) else region.size  # Fractions fit any shape.
     is_crosswise = _misfit(stated, shown[::-1]) < SHAPE_TOLERANCE and _misfit(stated, shown) > _misfit(
         stated, shown[::-1]
     )
     if is_crosswise and is_sideways:
         drawn = shapes.draw(region, shown[::-1])
         return drawn.transpose(turn) if upright and turn is not None else drawn
-    if is_crosswise and _misfit(stated, shown) > SHAPE_TOLERANCE:
+    if _misfit(stated, shown) > SHAPE_TOLERANCE:
+        change = "rotated" if is_crosswise else "cropped or stretched"
         raise InputError(
-            f"it is {shown[0]}×{shown[1]} and was annotated at {stated[0]}×{stated[1]}, so one of them has been rotated"
+            f"it is {shown[0]}×{shown[1]} and was annotated at {stated[0]}×{stated[1]}, so it has been {change}"
         )
     drawn = shapes.draw(region, shown)
     return drawn if upright or turn_back is None else drawn.transpose(turn_back)

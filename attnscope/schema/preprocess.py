@@ -186,8 +186,8 @@ class Preprocess:
         if len(planes) != channels and planes[-1].info.get(ALPHA):
             planes = planes[:-1]
         if len(planes) != channels and not {len(planes), channels} <= {1, 3}:
-            way_out = "; choose with capture's --bands" if len(planes) > channels else ""
-            raise InputError(f"{has}, and the model takes {channels}{way_out}")
+            way_out = "; choose with capture's --bands, or name slices in a list as FILE#1, FILE#2"
+            raise InputError(f"{has}, and the model takes {channels}{way_out if len(planes) > channels else ''}")
         return planes
 
     def _window(self, planes: list[Image.Image]) -> Window:
