@@ -123,6 +123,21 @@ def test_a_second_model_never_joins_the_first_and_the_first_still_opens(begun, f
     assert first.history().equals(before)
 
 
+@pytest.mark.parametrize(("steps", "rate"), [([2], 0.01), ([0, 1, 2], 0.04)])
+def test_a_second_run_from_the_same_seed_never_joins_the_first_at_a_later_step(steps, rate):
+    start, images = vit(), noise()
+    for recorded, lr in ((steps, 0.005), ([3], rate)):
+        torch.manual_seed(0)
+        with Recorder(model := copy.deepcopy(start), "run", images, images, quiet=True) as recorder:
+            for step in range(max(recorded) + 1):
+                if step:
+                    train_epoch(model, images, lr)
+                if step in recorded:
+                    recorder.record(step)
+            recorder.close(finished=False)
+    assert (attnscope.open_run("run").steps, attnscope.open_run("run/earlier/1").steps) == ([3], steps)
+
+
 @pytest.mark.parametrize("loads_first", [True, False])
 def test_a_model_that_is_loaded_and_trained_on_carries_on(begun, loads_first):
     images, models = begun

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ RELATED, UNRELATED = 0.4, 0.2
 """Correlations between two samples of weights."""
 KEPT = 0.8
 """The share of what a run had learned that a model which continues it still has."""
+PACE = 2.0
+"""How many times as fast as a run's weights ever moved those of a model that continues it may."""
 
 
 def of_weights(model: nn.Module) -> str:
@@ -70,6 +73,13 @@ def _has_trained_on(now: np.ndarray, stored: dict[int, np.ndarray]) -> bool:
     return bool(_correlation(now, last) > RELATED and is_kept and distances[-1] <= 1.05 * min(distances))
 
 
+def _keeps_pace(step: int, now: np.ndarray, stored: dict[int, np.ndarray]) -> bool:
+    """Whether weights are within reach of the last `stored` ones. From one seed, a higher rate only goes further."""
+    ahead = step - max(stored)
+    reach = max(np.linalg.norm(stored[b] - stored[a]) * max(ahead / (b - a), 1) for a, b in pairwise(stored))
+    return bool(np.linalg.norm(now - stored[max(stored)]) <= PACE * reach)
+
+
 def last_ancestor(folder: Folder, step: int, at_start: np.ndarray, now: np.ndarray) -> int | None:
     """The last stored step before `step` that the model has been through, or None if it is another model.
 
@@ -83,8 +93,9 @@ def last_ancestor(folder: Folder, step: int, at_start: np.ndarray, now: np.ndarr
     same = [k for k, sample in stored.items() if any(np.array_equal(sample, x, equal_nan=True) for x in known)]
     if same and max(same) >= max(before):
         return max(before)
-    # One step shows no course, so it can vouch only for a run that has no other.
-    if (len(before) > 1 or len(stored) == 1) and _has_trained_on(now, before):
+    # One step shows no course, so it can vouch only for a run that had not begun to train.
+    is_on_course = _keeps_pace(step, now, before) if len(before) > 1 else list(stored) == [0]
+    if is_on_course and _has_trained_on(now, before):
         return max(before)
     # Any model that is built from the same seed has been through the first step.
     return max(same) if same and max(same) > min(stored) else None
