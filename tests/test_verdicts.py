@@ -152,6 +152,36 @@ def test_values_are_judged_by_explained_variance(outputs, noise, verdict):
     assert (found.verdict, found.gap) == (verdict, pytest.approx(1 - metrics.r2_score(values, answers), abs=1e-5))
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_signs_are_the_two_classes_of_one_logit(dtype):
+    signs = 2 * classes([150, 50]) - 1
+    held_out = signs + 2 * torch.randn(200)
+    found = recorded(Echo(1), *(showing(signs.to(dtype), x[:, None]) for x in (signs, held_out)))
+    assert found.verdict == "overfitting"
+    assert found.gap == pytest.approx(1 - metrics.balanced_accuracy_score(signs, held_out.sign()), abs=1e-5)
+
+
+class Unlisted(torch.utils.data.Dataset):
+    def __init__(self, images, answers):
+        self.images, self.answers = images, answers
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, row):
+        return self.images[row], self.answers[row]
+
+
+def test_one_image_with_two_labels_makes_a_multilabel_task_though_it_is_no_probe():
+    rows = torch.eye(3)[classes([20, 20, 20])]
+    rows[30, 0] = 1
+    images = Unlisted(*showing(rows, 2 * rows - 1).tensors)
+    recorded(Echo(3), images, images, probes=15)
+    run = attnscope.open_run("run")
+    assert 30 not in run.load().arrays["positions"]
+    assert (run.predictions().task.name, run.predictions().counted.sum()) == ("multilabel", 60)
+
+
 def test_any_other_target_gets_a_reason_for_no_verdict():
     masks = TensorDataset(torch.randn(40, 3, 8, 8), torch.randint(2, (40, 8, 8)))
     found = recorded(Echo(2), masks, masks)

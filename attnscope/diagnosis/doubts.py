@@ -13,7 +13,7 @@ from attnscope.schema.manifest import SPLITS
 from attnscope.schema.predictions import Predictions
 from attnscope.schema.preprocess import SETTINGS
 from attnscope.schema.run_info import RunKind, SettingSource
-from attnscope.tasks.classification import MultiClass
+from attnscope.tasks.classification import UNKNOWN_NAMES, MultiClass
 
 UNREAD_SHARE = 0.05
 UNLIKE_SPREADS = 1.5
@@ -123,7 +123,7 @@ def unlike_the_loop(evidence: Evidence, verdict: str, scores: Scores) -> Finding
 def unread_targets(evidence: Evidence) -> Finding | None:
     for capture in (x for x in evidence.captures.values() if x.split in ("train", evidence.split) and x.info.outputs):
         names = np.array(capture.target_names)
-        is_unread = ~capture.info.task.is_labelled(capture.labels) & ~np.isin(names, ("", "-1", "-100"))
+        is_unread = ~capture.info.task.is_labelled(capture.labels) & ~np.isin(names, UNKNOWN_NAMES)
         if (share := is_unread.mean()) > UNREAD_SHARE:
             message = (
                 f"{share:.0%} of the {capture.split} images have a target that the model has no output for, as a "

@@ -1,6 +1,6 @@
 """One class for each image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,15 @@ from attnscope.tasks.task import Answers, Misreading, Target, Task
 
 UNKNOWN = -1
 """The label of an image with no class, and the prediction of an output that is not finite."""
+UNKNOWN_NAMES = ("", "-1", "-100")
+"""How data sets mark an image with no class, in words."""
+SIGNS = {"-1": 0, "1": 1}
+"""The class order of labels that are signs, as a hinge or soft-margin loss takes them."""
+
+
+def are_signs(targets: Iterable[Target]) -> bool:
+    """Whether -1 is one of two classes, where it otherwise stands for none."""
+    return set(targets) - {None} == {-1, 1}
 
 
 def class_number(target: Target) -> int:
@@ -123,6 +132,8 @@ class Binary(MultiClass):
 
     def labels(self, targets: Sequence[Target]) -> np.ndarray:
         """A smoothed label counts for the side that it is on."""
+        if self.class_order == SIGNS:
+            targets = [f"{x:g}" if isinstance(x, int | float) else x for x in targets]
         return super().labels([int(x > 0.5) if isinstance(x, float) and 0 <= x <= 1 else x for x in targets])
 
     def misreading(self, answers: Answers, outputs: np.ndarray) -> Misreading | None:

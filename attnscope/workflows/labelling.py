@@ -16,7 +16,7 @@ from attnscope.models import class_order
 from attnscope.schema.manifest import Manifest
 from attnscope.schema.run_info import AS_GIVEN, AS_STATED, Choice, SettingSource
 from attnscope.tasks import Target, Task, task_for
-from attnscope.tasks.classification import MultiClass, class_number
+from attnscope.tasks.classification import SIGNS, Binary, MultiClass, are_signs, class_number
 from attnscope.tasks.multilabel import MultiLabel
 from attnscope.tasks.regression import Regression
 from attnscope.tasks.segmentation import Segmentation
@@ -145,6 +145,8 @@ def _ordered(
     engine: Engine, task: Task, manifest: Manifest, hints: TaskHints, evidence: Source
 ) -> tuple[Task, Choice | None]:
     names, classes = task.names_in(list(dict.fromkeys(manifest.targets))), list(task.classes)
+    if isinstance(task, Binary) and are_signs(manifest.targets) and not manifest.classes:
+        return replace(task, class_order=SIGNS, classes=classes or list(SIGNS)), None
     # A data set's numbers may stand for the model's own classes in another order.
     named = names or (list(manifest.classes) if isinstance(task, MultiClass) and list(hints.classes) == classes else [])
     if order := class_order.declared_order(named, classes, task.class_count):

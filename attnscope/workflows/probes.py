@@ -11,9 +11,9 @@ from attnscope.data import pictures, sampling, similarity
 from attnscope.engine.inputs import feed
 from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.errors import InputError, some
-from attnscope.schema.manifest import Manifest
+from attnscope.schema.manifest import Manifest, Sample
 from attnscope.schema.run_info import InputStatistics
-from attnscope.tasks.classification import class_number
+from attnscope.tasks.classification import SIGNS, UNKNOWN_NAMES, are_signs, class_number
 
 UNLABELLED_SCAN = 4
 """Where a data set does not list its labels, this many times the probes are read to balance them."""
@@ -27,7 +27,7 @@ def strata(manifest: Manifest) -> list[str]:
     are_classes = len(distinct) <= MOST_CLASSES and all(
         isinstance(x, str | int) or class_number(x) >= 0 for x in distinct
     )
-    return manifest.target_names if are_classes else [""] * len(manifest)
+    return manifest.target_names if are_classes or are_signs(distinct) else [""] * len(manifest)
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class FollowedSplit:
     """Of the whole split, where that is known."""
     skipped: dict[str, str]
     is_augmented: bool
+    read: list[Sample]
+    """Those that the probes were chosen from. A rare kind of target may be among them and not among the probes."""
 
     def manifest(self) -> Manifest:
         """Of the whole split, with the ids of the probes."""
@@ -74,8 +76,9 @@ def follow(source: Source, count: int, is_augmented: bool = False) -> FollowedSp
     is_listed = has_targets and all(manifest.target_name(x.sample.target) == listed[x.position] for x in images)
     if not is_listed:
         images, skipped = _load(source, sampling.balanced([""] * len(source), UNLABELLED_SCAN * count))
-        read = replace(manifest, samples=[image.sample for image in images])
-        images = [images[n] for n in sampling.balanced(strata(read), count)]
+    read = [image.sample for image in images]
+    if not is_listed:
+        images = [images[n] for n in sampling.balanced(strata(replace(manifest, samples=read)), count)]
     if has_targets and not is_listed:  # The data set changes its targets as it reads them.
         source = replace(
             source, manifest=replace(manifest, samples=[replace(x, target=None) for x in manifest], classes=())
@@ -86,14 +89,14 @@ def follow(source: Source, count: int, is_augmented: bool = False) -> FollowedSp
     neighbours = similarity.neighbours(np.stack([image.signature for image in images]))
     probes = replace(Source.in_memory(images, source.manifest), neighbours=neighbours)
     counts = dict(Counter(filter(None, names))) if is_listed else {}
-    return FollowedSplit(source, probes, counts, dict(manifest.skipped) | skipped, is_augmented)
+    return FollowedSplit(source, probes, counts, dict(manifest.skipped) | skipped, is_augmented, read)
 
 
 def check_classes(train: Mapping[str, int], held_out: Mapping[str, int], declared: list[str]) -> None:
     """Name what would make accuracy, or the gap between the splits, meaningless."""
-    if len(train.keys() - {"", "-1", "-100"}) == 1:
-        raise InputError(f"The training images are all of one class, '{next(iter(train))}'. It takes two to classify.")
+    if len(known := train.keys() - set(UNKNOWN_NAMES)) == 1 and train.keys() != SIGNS.keys():
+        raise InputError(f"The training images are all of one class, '{known.pop()}'. It takes two to classify.")
     if train and (empty := [name for name in declared if name not in train]):
         raise InputError(f"The class {some(empty)} has no training images. Fill or remove it.")
-    if train and (extra := sorted(held_out.keys() - train.keys() - {"", "-1", "-100"})):
+    if train and (extra := sorted(held_out.keys() - train.keys() - set(UNKNOWN_NAMES))):
         raise InputError(f"The classes differ between the splits: only the held-out images have {some(extra)}.")

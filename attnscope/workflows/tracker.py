@@ -49,7 +49,7 @@ def joined(manifests: Mapping[str, Manifest]) -> Manifest:
 
 def distinct_targets(splits: Mapping[str, FollowedSplit]) -> Manifest:
     """One sample for each target that is known."""
-    distinct = {one.target: one for x in splits.values() for one in (*x.whole.manifest, *x.probes.manifest)}
+    distinct = {one.target: one for x in splits.values() for one in (*x.whole.manifest, *x.read)}
     return replace(next(iter(splits.values())).whole.manifest, samples=list(distinct.values()))
 
 
