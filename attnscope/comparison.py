@@ -56,6 +56,7 @@ ROWS = {
     "exported_ms": ("Latency, ONNX Runtime", "{:.2f} ms"),
 }
 FEWEST_SHARED = 20
+ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -200,6 +201,10 @@ def _no_cure(first: _Entrant, second: _Entrant, winner: _Entrant | None) -> str:
     return ""
 
 
+def _against_noise(p: float, count: int, images: str) -> str:
+    return f"{'more than' if p < ALPHA else 'within'} noise (on the same {count:,} {images}, p = {p:.2g})"
+
+
 def _remark(first: _Entrant, second: _Entrant) -> str:
     if isinstance(shared := _on_shared_images(first, second), str):
         return f"{first.name} and {second.name} are not ranked: {shared}."
@@ -208,16 +213,13 @@ def _remark(first: _Entrant, second: _Entrant) -> str:
     if not np.isfinite(lead):
         return f"{first.name} and {second.name} are not ranked: an output is not finite."
     p = paired_p_value(ours - theirs)
-    test = f"on the same {len(ours):,} held-out images, p = {p:.2g}"
+    test = _against_noise(p, len(ours), "held-out images")
     ahead, behind = (first, second) if lead > 0 else (second, first)
     if round(100 * lead, 1) == 0:
-        remark = f"{first.name} and {second.name} are level in {score}, within noise ({test})."
+        remark = f"{first.name} and {second.name} are level in {score}, {test}."
     else:
-        judgement = "more than noise" if p < 0.05 else "within noise"
-        remark = (
-            f"{ahead.name} is {100 * abs(lead):.1f} points ahead of {behind.name} in {score}: {judgement} ({test})."
-        )
-    return remark + _no_cure(first, second, ahead if p < 0.05 else None)
+        remark = f"{ahead.name} is {100 * abs(lead):.1f} points ahead of {behind.name} in {score}: {test}."
+    return remark + _no_cure(first, second, ahead if p < ALPHA else None)
 
 
 def _region_row(scores: RegionScores) -> dict[str, Any]:
@@ -231,13 +233,12 @@ def _region_remark(scores: dict[str, RegionScores], names: tuple[str, str]) -> s
     ahead, behind = sorted(names, key=lambda name: -scores[name].share().mean)
     leads = np.subtract(*(corrected(scores[name].shares, scores[name].areas) for name in (ahead, behind)))
     p, methods = paired_p_value(leads), (scores[ahead].method, scores[behind].method)
-    judgement = "more than noise" if p < 0.05 else "within noise"
     lead = f"leads the {methods[1]} map of {behind} by {leads.mean():.2f}"
     if round(leads.mean(), 2) == 0:
         lead = f"is level with the {methods[1]} map of {behind}"
     caveat = " The kind of map may play a part." if methods[0] != methods[1] else ""
-    test = f"on the same {len(leads):,} images, p = {p:.2g}"
-    return f"In share on the regions, the {methods[0]} map of {ahead} {lead}: {judgement} ({test}).{caveat}"
+    test = _against_noise(p, len(leads), "images")
+    return f"In share on the regions, the {methods[0]} map of {ahead} {lead}: {test}.{caveat}"
 
 
 def _on_regions(entrants: list[_Entrant]) -> tuple[dict[str, dict[str, Any]], list[str]]:

@@ -361,7 +361,7 @@ def test_measured_faithfulness_picks_the_map_that_is_shown_and_judged():
     found = attnscope.capture(SAMPLES / "ckpt.pt", files, methods=["gradcam", "hirescam"], faithfulness=True)
     gain = {x: np.nansum(found.metrics[f"{x}.insertion"] - found.metrics[f"{x}.deletion"]) for x in found.maps}
     assert gain["hirescam"] > gain["gradcam"]
-    assert next(iter(found.maps)) == found.primary_method == found.region_method == "hirescam"
+    assert next(iter(found.maps)) == found.primary_method == "hirescam"
 
 
 @pytest.mark.parametrize("name", ["frames_in_channels", "slices_through_3d_convolutions", "retinanet"])

@@ -353,7 +353,7 @@ def test_training_and_the_recorder_take_annotations_of_both_splits():
     trained = attnscope.train("set", "vit-mini", "trained", 1, size=32, masks="labels")
     for run in (attnscope.open_run("loop"), trained):
         assert sorted(lefts(run.manifest()).values()) == list(range(20, 28))
-        assert list(run.info.skipped) == ["labels/val/a/gone.xml"] and run.load().region_method == "chefer"
+        assert list(run.info.skipped) == ["labels/val/a/gone.xml"] and run.load().primary_method == "chefer"
 
 
 def test_a_model_that_gives_no_gradient_keeps_its_default_map_and_says_so():
@@ -364,4 +364,4 @@ def test_a_model_that_gives_no_gradient_keeps_its_default_map_and_says_so():
     draw("images/1.png")
     write("labels/1.xml", voc())
     found = attnscope.capture(Detached(vit()), "images", masks="labels", preprocess=CROPPED)
-    assert (list(found.maps), found.region_method) == (["rollout"], "rollout") and "No chefer" in found.notes[-1]
+    assert (list(found.maps), found.primary_method) == (["rollout"], "rollout") and "No chefer" in found.notes[-1]

@@ -15,6 +15,7 @@ from PIL import Image
 from attnscope.data import decode, ids
 from attnscope.errors import InputError
 from attnscope.schema.manifest import Manifest, Sample
+from attnscope.schema.planes import on_white
 
 SIDE = 32
 DECODED_SIDE = 96
@@ -52,11 +53,9 @@ def of_values(values: np.ndarray) -> Thumbnail:
 
 def of_planes(planes: list[Image.Image]) -> Thumbnail:
     """Of the `planes` that `decode` gives. A transparent image is laid on white."""
-    image = planes[0]
+    image = on_white(planes[0])
     if image.mode == "F":
         return of_values(np.array(planes).mean(0))
-    if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     grey = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=4)
     red, green, blue = np.asarray(image.resize((16, 16), Image.Resampling.NEAREST)).mean((0, 1))[:3]
     return Thumbnail(np.asarray(grey), *image.size, complex(np.dot(HUES[1:], (green - red, blue - red))))

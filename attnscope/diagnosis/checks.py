@@ -111,7 +111,7 @@ def border(evidence: Evidence) -> Finding | None:
 
 @check
 def background(evidence: Evidence) -> Finding | None:
-    method, metrics = evidence.main.region_method, evidence.main.metrics
+    method, metrics = evidence.main.primary_method, evidence.main.metrics
     if evidence.is_untrained or f"{method}.mask_share" not in metrics:
         return None
     share, area = (np.asarray(metrics[f"{method}.mask_{name}"]) for name in ("share", "area"))

@@ -38,7 +38,7 @@ def _audited(name: str, least: float, evidence: Evidence) -> Finding | None:
 
 @lru_cache(maxsize=2)
 def _shots(signatures: bytes) -> list[list[int]]:
-    """Cached, since every step of a run has the same images."""
+    """The sets of rows that show one thing. They are cached, since every step of a run has the same images."""
     return findings.sets_of(
         duplicates.search(np.frombuffer(signatures, np.uint8).reshape(-1, SIDE, SIDE)).shots.tolist()
     )

@@ -69,7 +69,7 @@ def panels(curves: dict[str, np.ndarray], capture: Capture) -> list[Panel]:
         "scatter",
         "collapse",
         f"{method}.view_stability",
-        f"{capture.region_method}.mask_share",
+        f"{capture.primary_method}.mask_share",
     ]
     names += ["confidence", f"{method}.concentration", f"{method}.neighbour_stability"]
     return [found for name in names if (found := panel(curves, name)).lines][:6]

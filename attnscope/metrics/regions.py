@@ -30,7 +30,7 @@ class RegionScores:
     @classmethod
     def of(cls, capture: Capture) -> "RegionScores | None":
         """Of the capture's best class map. Runs of every format version hold what this needs."""
-        method, metrics = capture.region_method, capture.metrics
+        method, metrics = capture.primary_method, capture.metrics
         if method is None or f"{method}.mask_share" not in metrics:
             return None
         shares, peaks, areas = (np.asarray(metrics[f"{method}.mask_{x}"], float) for x in ("share", "peak", "area"))

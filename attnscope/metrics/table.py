@@ -60,9 +60,9 @@ def headline(capture: Capture) -> list[str]:
     of_maps = ("concentration", "view_stability", "neighbour_stability")
     names = ["correct", "error", "confidence", "scatter", "collapse", "selectivity", "locality"]
     names += [f"{method}.{name}" for name in of_maps for method in capture.maps]
-    scored = [method for method in capture.maps if method == capture.region_method or method != "rollout"]
+    scored = [method for method in capture.maps if method == capture.primary_method or method != "rollout"]
     names += [f"{method}.{name}" for name in ("mask_share", "mask_peak") for method in scored]
-    names += [f"{capture.region_method}.mask_area"]
+    names += [f"{capture.primary_method}.mask_area"]
     names += [f"{method}.empty" for method in capture.maps if np.any(capture.metrics[f"{method}.empty"])]
     return [name for name in names if np.isfinite(capture.metrics.get(name, np.nan)).any()]
 

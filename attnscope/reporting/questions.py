@@ -67,7 +67,7 @@ def _image_row(finding: Finding, step: StepImages, link: Link, most: int | None)
     is_of_data = finding.name in data_lists.OF_FINDINGS
     located = [place for image_id in dict.fromkeys(finding.images) for place in step.with_id(image_id)]
     located.sort(key=lambda place: place[0].capture_rows[place[1]] < 0 and not place[0].file(place[1]))  # Blanks last.
-    method = None if is_of_data else step[step.run.splits[0]].capture.region_method
+    method = None if is_of_data else step[step.run.splits[0]].capture.primary_method
 
     def tile(images: SplitImages, row: int) -> Tile:
         (found,) = tiles(images, [row], method, link)

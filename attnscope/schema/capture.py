@@ -103,11 +103,6 @@ class Capture(ImageTable, ShownInNotebooks):
         return max(names, key=lambda x: np.nansum(np.where(np.isnan(gain[x]), gain["random"], gain[x])))
 
     @property
-    def region_method(self) -> str | None:
-        """The name of the map that is scored against regions, which is the one that is shown."""
-        return self.primary_method
-
-    @property
     def layers(self) -> dict[str, Layer]:
         """By module name, in forward order."""
         unknown = {name: {"locality": np.full((len(self), x.heads), np.nan)} for name, x in self.info.layers.items()}

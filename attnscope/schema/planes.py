@@ -11,6 +11,11 @@ ALPHA = "attnscope.alpha"
 """In the last float plane's `info`: whether its file calls it transparency."""
 
 
+def on_white(image: Image.Image) -> Image.Image:
+    """An RGBA image laid on white. Any other is returned as it is."""
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image) if image.mode == "RGBA" else image
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
     """The values that become black and white."""

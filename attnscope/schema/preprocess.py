@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from attnscope.errors import InputError
-from attnscope.schema.planes import ALPHA, WINDOW, Window
+from attnscope.schema.planes import ALPHA, WINDOW, Window, on_white
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 MAX_SIDE = 4096
@@ -208,9 +208,8 @@ class Preprocess:
         elif len(planes) > 1:
             values = np.stack([np.asarray(self.fit(plane), np.float32) for plane in planes]) / 255
         else:
-            image, mode = planes[0], "L" if is_gray else "RGB"
-            if image.mode == "RGBA" and self.on_white:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+            image = on_white(planes[0]) if self.on_white else planes[0]
+            mode = "L" if is_gray else "RGB"
             fitted = self.fit(image if image.mode == mode else image.convert(mode))
             values = np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1).astype(np.float32, order="C") / 255
         values = values.mean(0, keepdims=True) if is_gray and len(values) > 1 else values

@@ -66,13 +66,15 @@ def entry_from_files(folder: Folder, step: int) -> StepEntry:
 
 
 def _log_problem(folder: Folder, log: logs.Log, unlogged: list[int]) -> str:
-    lacks = f"lacks step{'s' * (len(unlogged) > 1)} {some(list(map(str, unlogged)))}"
+    lacks = f"lacks step{'s' if len(unlogged) > 1 else ''} {some(list(map(str, unlogged)))}"
     if not folder.log.exists():
         cause = "is missing"
     elif log.bad_lines:
         cause = "is damaged: some of its lines have changed since they were written"
+    elif log.is_cut:
+        cause = f"is cut short and {lacks}" if unlogged else "is cut short"
     else:
-        cause = f"is cut short{f' and {lacks}' * bool(unlogged)}" if log.is_cut else lacks
+        cause = lacks
     return cause + ("; the curves are read from the steps' own files instead" if unlogged else "")
 
 

@@ -19,9 +19,14 @@ def _values(target: Target) -> tuple[float, ...]:
     return tuple(as_number(part) if isinstance(part, str) else float(part) for part in parts)
 
 
+def _by_output(values: np.ndarray) -> np.ndarray:
+    """[image, output], also where there is one output."""
+    return np.asarray(values, np.float64).reshape(len(values), -1)
+
+
 def _scaled_squares(answers: Answers) -> tuple[np.ndarray, np.ndarray]:
     """[image, output] each: the squared error and the squared distance from the mean, over the labels' variance."""
-    labels, predicted = (np.asarray(x, np.float64).reshape(len(x), -1) for x in answers)
+    labels, predicted = map(_by_output, answers)
     varies = labels.std(0) > 0
     labels, predicted = labels[:, varies], predicted[:, varies]
     return (predicted - labels) ** 2 / labels.var(0), (labels - labels.mean(0)) ** 2 / labels.var(0)
@@ -99,7 +104,7 @@ class Regression(Task):
 
     def misreading(self, answers: Answers, outputs: np.ndarray) -> Misreading | None:
         """Training finds the best scale and offset first, so a model that is far from those answers in another unit."""
-        labels, predicted = (np.asarray(x, np.float64).reshape(len(x), -1) for x in answers)
+        labels, predicted = map(_by_output, answers)
         labels, predicted = labels - labels.mean(0), predicted - predicted.mean(0)
         with np.errstate(invalid="ignore", divide="ignore"):
             explainable = np.mean((labels * predicted).sum(0) ** 2 / ((labels**2).sum(0) * (predicted**2).sum(0)))

@@ -34,7 +34,7 @@ def _filters(view: View) -> dict[str, str]:
 
 @st.cache_resource(max_entries=32, show_spinner=False)
 def _of_layer(_view: View, layer: str, metric: str, split: str, stamp: str) -> np.ndarray:
-    """[image, head]. Kept, as it lies in every shard."""
+    """[image, head]: the layer's `metric`. It is cached, since reading it opens every shard."""
     return np.asarray(getattr(_view.capture.layers[layer], metric))
 
 

@@ -51,7 +51,7 @@ def _memorisation(view: View, chosen: Head | None) -> None:
     if not section:
         last = view.step != view.steps[-1] and view.run.memorisation()
         section = parts.title("Memorisation") + parts.text("It is measured at the last step of a run that overfits.")
-        section += parts.links([Cell("Go to the last step", view.selection.link(step=None))] if last else [])
+        section += parts.links([view.to_last_step()] if last else [])
     st.html(section)
 
 

@@ -41,7 +41,8 @@ def _every_map(view: View, row: int, place: int) -> None:
     drawn = [Tile(images.draw([row])[0], "; ".join(filter(None, ("image", overlays.mask_remark(capture, place)))))]
     for method in capture.maps:
         words = " for ".join(filter(None, (method, images.explained(row, method))))
-        words += ": empty, with no positive part" * bool(capture.metrics[f"{method}.empty"][place])
+        if capture.metrics[f"{method}.empty"][place]:
+            words += ": empty, with no positive part"
         drawn.append(Tile(images.draw([row], method)[0], words))
     st.html(parts.row(drawn, 224))
 
@@ -72,7 +73,7 @@ def _picker(view: View, row: int, grid: tuple[int, int], chosen: tuple[int, int]
     patches = (
         patch.format(
             view.selection.link(patch_x=round((x + 0.5) / grid[1], 3), patch_y=round((y + 0.5) / grid[0], 3)),
-            "as-chosen" * ((y, x) == chosen),
+            "as-chosen" if (y, x) == chosen else "",
             y,
             x,
         )

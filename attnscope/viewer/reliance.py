@@ -3,7 +3,7 @@
 import streamlit as st
 
 from attnscope.reporting import cues
-from attnscope.reporting.markup import Cell, parts
+from attnscope.reporting.markup import parts
 from attnscope.viewer.view import View
 
 SHEET = 4
@@ -12,7 +12,7 @@ SHEET = 4
 def show(view: View) -> None:
     evidence = view.evidence
     if (reliance := evidence.reliance) is None:
-        last = [Cell("Go to the last step", view.selection.link(step=None))] if view.run.reliance() else []
+        last = [view.to_last_step()] if view.run.reliance() else []
         st.html(parts.note(cues.NOT_SOUGHT, cells=last))
         return
     st.html(parts.text(cues.extent(evidence)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from attnscope.diagnosis.evidence import Evidence
 from attnscope.drawing.split_images import SplitImages, StepImages
+from attnscope.reporting.markup import Cell
 from attnscope.schema.capture import Capture
 from attnscope.store.reader import Run
 from attnscope.viewer import runs
@@ -47,6 +48,10 @@ class View:
     def at_step(self) -> str:
         """For the end of a sentence, in a run that has several steps."""
         return f" at step {self.step}" if len(self.steps) > 1 else ""
+
+    def to_last_step(self) -> Cell:
+        """A link to the same page there."""
+        return Cell("Go to the last step", self.selection.link(step=None))
 
     @property
     def method(self) -> str | None:

@@ -21,7 +21,7 @@ MOST_CLASSES = 5000
 """Targets of more kinds than this are values."""
 
 
-def strata(manifest: Manifest) -> list[str]:
+def _class_names(manifest: Manifest) -> list[str]:
     """[image]: its class, where each image has one. Other targets are sampled at random."""
     distinct = set(manifest.targets) - {None}
     are_classes = len(distinct) <= MOST_CLASSES and all(
@@ -55,7 +55,9 @@ class FollowedSplit:
         """All rows, or `most` of them from each class in turn."""
         if most is None or len(self.whole) <= most:
             return list(range(len(self.whole)))
-        return sampling.balanced(strata(self.whole.manifest) if self.class_counts else [""] * len(self.whole), most)
+        return sampling.balanced(
+            _class_names(self.whole.manifest) if self.class_counts else [""] * len(self.whole), most
+        )
 
 
 def _load(source: Source, rows: list[int]) -> tuple[list[LoadedImage], dict[str, str]]:
@@ -69,7 +71,7 @@ def _load(source: Source, rows: list[int]) -> tuple[list[LoadedImage], dict[str,
 
 def follow(source: Source, count: int, is_augmented: bool = False) -> FollowedSplit:
     """Choose up to `count` probes, from each class in turn, and load them."""
-    manifest, names = source.manifest, strata(source.manifest)
+    manifest, names = source.manifest, _class_names(source.manifest)
     has_targets = any(target is not None for target in manifest.targets)
     images, skipped = _load(source, sampling.balanced(names, count)) if has_targets else ([], {})
     listed = manifest.target_names
@@ -78,7 +80,7 @@ def follow(source: Source, count: int, is_augmented: bool = False) -> FollowedSp
         images, skipped = _load(source, sampling.balanced([""] * len(source), UNLABELLED_SCAN * count))
     read = [image.sample for image in images]
     if not is_listed:
-        images = [images[n] for n in sampling.balanced(strata(replace(manifest, samples=read)), count)]
+        images = [images[n] for n in sampling.balanced(_class_names(replace(manifest, samples=read)), count)]
     if has_targets and not is_listed:  # The data set changes its targets as it reads them.
         source = replace(
             source, manifest=replace(manifest, samples=[replace(x, target=None) for x in manifest], classes=())

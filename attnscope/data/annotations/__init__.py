@@ -37,6 +37,10 @@ class Annotations:
     """Files with a format's suffix and other contents, with the cause."""
 
 
+def _unusable(file: Path, cause: object) -> InputError:
+    return InputError(f"The annotation file {file} cannot be used: {cause}.")
+
+
 def read(path: Path) -> Annotations | None:
     """None for a folder of mask images."""
     if not path.exists():
@@ -50,8 +54,7 @@ def read(path: Path) -> Annotations | None:
             except OtherFormat as error:
                 others[file] = str(error)
             except (ValueError, OSError) as error:
-                cause = getattr(error, "strerror", None) or error
-                raise InputError(f"The annotation file {file} cannot be used: {cause}.") from error
+                raise _unusable(file, getattr(error, "strerror", None) or error) from error
     # An empty text file tells nothing of what its folder is for.
     telling = [x.file for x in entries if x.file.suffix.lower() != ".txt" or x.region.boxes or x.region.polygons]
     if not telling and path.is_dir() and not all(map(folders.why_not_an_image, files)):
@@ -86,7 +89,7 @@ def _unused(manifest: Manifest, found: Annotations) -> dict[str, str]:
     stems = {pairing.stem_and_suffix(sample.path)[0] for sample in manifest}
     for file, cause in found.other_formats.items():
         if file.suffix.lower() == found.entries[0].file.suffix.lower() and file.stem.lower() in stems:
-            raise InputError(f"The annotation file {file} cannot be used: {cause}.")
+            raise _unusable(file, cause)
     unused = {str(file): cause for file, cause in found.other_formats.items()}
     own = {Path(sample.path).name for sample in manifest}
     pictures = (file for file in found.files if not folders.why_not_an_image(file) and file.name not in own)
