@@ -55,9 +55,8 @@ class FollowedSplit:
         """All rows, or `most` of them from each class in turn."""
         if most is None or len(self.whole) <= most:
             return list(range(len(self.whole)))
-        return sampling.balanced(
-            _class_names(self.whole.manifest) if self.class_counts else [""] * len(self.whole), most
-        )
+        names = _class_names(self.whole.manifest) if self.class_counts else [""] * len(self.whole)
+        return sampling.balanced(names, most)
 
 
 def _load(source: Source, rows: list[int]) -> tuple[list[LoadedImage], dict[str, str]]:
