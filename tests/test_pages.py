@@ -238,7 +238,7 @@ def test_many_numbered_classes_go_by_their_names_and_obey_the_choice():
 
 
 def test_a_segmentation_is_captioned_in_pixels_and_has_no_true_classes():
-    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, padding=1), torch.nn.ReLU(), torch.nn.Conv2d(4, 3, 1))
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, padding=1), torch.nn.ReLU(), torch.nn.Conv2d(4, 5, 1))
     images = StepImages(attnscope.capture_run(model, torch.rand(2, 3, 32, 32), "run"), 0)["all"]
     assert images.caption(0).endswith("% of the pixels") and images.classes and not images.true_classes
 
