@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message names the file, the cause and the way out."""
 
+from collections.abc import Mapping
+
 
 class AttnscopeError(Exception):
     """The base of every error that attnscope raises on purpose."""
@@ -30,6 +32,15 @@ class DamagedFile(RunError):
 
 class DamageWarning(UserWarning):
     """A file of a run is damaged or missing, and the rest was read without it."""
+
+
+def no_usable_image(causes: Mapping[str, object]) -> InputError:
+    """`causes` are by the images' names."""
+    return InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in causes.items()], 1)}.")
+
+
+def holds_a_run(path: object, which: str = "") -> RunError:
+    return RunError(f"{path} already holds a run{which and f' {which}'}. Choose another folder.")
 
 
 def first_line(error: BaseException) -> str:

@@ -225,3 +225,12 @@ def test_a_transformers_folder_can_teach(data):
         for teacher in ("teacher", None)
     ]
     assert losses[0] != losses[1]
+
+
+def test_a_head_that_was_rebuilt_by_a_guess_is_named_and_confirms_nothing(oblong):
+    model = resnet()
+    model.fc = nn.Sequential(nn.Linear(model.num_features, 8), nn.GELU(), nn.Linear(8, 4))
+    torch.save(model.state_dict(), "model.pt")
+    read = attnscope.Preprocess((32, 32), squash=True)
+    found = attnscope.capture("model.pt", oblong / "val", arch="resnet_mini", preprocess=read)
+    assert "--arch" in " ".join(found.notes) and not found.info.is_input_confirmed

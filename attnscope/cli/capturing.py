@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from attnscope.cli import importing, options
-from attnscope.errors import InputError, RunError, first_line
+from attnscope.errors import InputError, first_line, holds_a_run
 
 
 def _output(text: str | None) -> Any:
@@ -83,7 +83,7 @@ def capture(
 
     # Mistakes that can be named before the seconds that torch takes to import.
     if out and Folder(out).steps() and not Path(model).is_dir():
-        raise RunError(f"{out} already holds a run. Choose another folder.")
+        raise holds_a_run(out)
     manifest = listing.list_images(
         images,
         masks,

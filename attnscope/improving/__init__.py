@@ -51,7 +51,7 @@ def _place(run: Run, out: Path | None, identity: str) -> ImprovementFolder:
 
 
 def _notes(start: Baseline, base: TrainConfig) -> list[str]:
-    notes = [f"{start.left_out:,} images have no label or were not read, and are left out."] * bool(start.left_out)
+    notes = [f"{start.left_out:,} images have no label or were not read, and are left out."] if start.left_out else []
     if any(finding.name in ("near_duplicates", "split_groups") for finding in start.diagnosis.findings):
         notes.append("The run's split leaks, which flatters every score here. attnscope audit --out makes a clean one.")
     if start.shortcut:

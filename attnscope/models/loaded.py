@@ -16,6 +16,10 @@ from attnscope.schema.run_info import AS_GIVEN, Choice, RunInfo, SettingSource
 
 BY_RANGE = Choice(SettingSource.DEFAULT, "by the range of the files' values")
 BY_WINDOW = Choice(SettingSource.DEFAULT, "as a DICOM viewer shows them")
+GUESSED_HEAD = (
+    "The head was rebuilt with ReLU between its layers, which weights cannot confirm. If yours has another activation, "
+    "give your class with --arch package.module:factory."
+)
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,13 @@ class Loaded:
     output: Output = None
     """Which of its outputs the search for the preprocessing scores."""
 
+    @property
+    def has_guessed_head(self) -> bool:
+        return getattr(self.model, "has_guessed_head", False)
+
     def info(self) -> RunInfo:
-        return RunInfo(model=self.name, preprocess=self.preprocess, choices=self.choices, classes=self.classes)
+        info = RunInfo(model=self.name, preprocess=self.preprocess, choices=self.choices, classes=self.classes)
+        return replace(info, notes=[GUESSED_HEAD]) if self.has_guessed_head else info
 
     def trying(self, **settings: Any) -> "Loaded":
         """With other preprocessing, and no source for it."""

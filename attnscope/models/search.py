@@ -240,7 +240,7 @@ def _is_confirmed(search: _Search, margins: list[tuple[float, Loaded]], is_infor
     best = search.best
     losses = search.fits.losses(best, IMAGES)
     has_learned = is_informed and losses is not None and losses.mean() < 0.6
-    if getattr(best.model, "has_guessed_head", False):
+    if best.has_guessed_head:
         return False
     if best.processor or not search.open & set(CORE):
         return True
@@ -311,7 +311,7 @@ def settle(loaded: Loaded, images: Source, task: str | None, trusts_norms: bool,
     }
     open_settings -= {"size"} if built_for(loaded.model) else set()
     is_known = not open_settings & set(CORE) or loaded.is_published or not images.is_files
-    is_known &= not getattr(loaded.model, "has_guessed_head", False)
+    is_known &= not loaded.has_guessed_head
     targets = list(dict.fromkeys(images.manifest.targets))
     has_labels = len(set(targets) - {None}) > 1
     if not open_settings or loaded.is_published or not images.is_files or not (has_labels or trusts_norms):

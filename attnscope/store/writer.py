@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attnscope.errors import RunError, some
+from attnscope.errors import RunError, holds_a_run, some
 from attnscope.schema.audit import Audit
 from attnscope.schema.capture import Capture
 from attnscope.schema.image_table import Arrays
@@ -57,9 +57,9 @@ def require_room(path: Path, info: RunInfo, accepts_version_1: bool = False) -> 
             raise RunError(f"{path} already holds {some(names)}, which this run would replace. Choose another folder.")
     elif stored.identity is None:
         if not accepts_version_1 or (stored.kind, bool(stored.train_config)) != (info.kind, bool(info.train_config)):
-            raise RunError(f"{path} already holds a run of an earlier attnscope. Choose another folder.")
+            raise holds_a_run(path, "of an earlier attnscope")
     elif info.identity and (differences := info.identity.differences(stored.identity)):
-        raise RunError(f"{path} already holds a run with {some(differences, 3)}. Choose another folder.")
+        raise holds_a_run(path, f"with {some(differences, 3)}")
 
 
 def unfinished(path: Path) -> RunInfo | None:

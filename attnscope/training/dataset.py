@@ -16,7 +16,7 @@ from attnscope.auditing.duplicates import Families
 from attnscope.auditing.thumbnails import Survey, Thumbnail
 from attnscope.data import decode, folders, ids, listing, pictures, splitting, targets
 from attnscope.engine.inputs.source import Source
-from attnscope.errors import InputError, some
+from attnscope.errors import InputError, no_usable_image, some
 from attnscope.progress import counting
 from attnscope.schema.audit import Audit
 from attnscope.schema.manifest import Manifest, Sample
@@ -148,7 +148,7 @@ def decode_all(manifest: Manifest, preprocess: Preprocess, progress: bool) -> tu
     ):
         survey = Survey.of(manifest, pool.map(attempt, manifest))
     if not survey.names:
-        raise InputError("No image can be used. {}: {}.".format(*next(iter(survey.unreadable.items()))))
+        raise no_usable_image(survey.unreadable)
     readable = replace(survey.manifest, skipped=dict(manifest.skipped) | survey.unreadable)
     return replace(survey, manifest=readable), images
 

@@ -20,7 +20,7 @@ from attnscope.engine.inputs import generators
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.tracing.model_output import Output
 from attnscope.engine.tracing.trace import Focus
-from attnscope.errors import InputError, ModelError, RunError
+from attnscope.errors import InputError, ModelError, holds_a_run
 from attnscope.models import checkpoint_folders
 from attnscope.models.loaded import Request, Stated
 from attnscope.schema.capture import Capture
@@ -297,7 +297,7 @@ def capture_run(
     if is_replay and ranks:
         raise InputError("A folder of checkpoints is captured by one process. Start it without torchrun.")
     if place and Folder(place).steps() and not is_replay:
-        raise RunError(f"{place} already holds a run. Choose another folder.")
+        raise holds_a_run(place)
     with ExitStack() as undo:
         if ranks and not processes.are_joined():
             processes.join()

@@ -18,7 +18,7 @@ from attnscope.engine.inputs.source import LoadedImage, Source
 from attnscope.engine.runner import Engine, Waiting
 from attnscope.engine.several_inputs import Beside, Parameters, stacked
 from attnscope.engine.tracing.trace import Focus
-from attnscope.errors import InputError, ModelError, some
+from attnscope.errors import InputError, ModelError, no_usable_image, some
 from attnscope.intervals import mean_interval
 from attnscope.metrics import table
 from attnscope.schema.image_table import Arrays, under
@@ -269,7 +269,7 @@ class Job:
         bare = replace(source, keeps_pictures=False)
         arrays, skipped = self._collect(bare, len(rows), self._started(bare, [rows], with_maps=False), False)
         if not arrays:
-            raise InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in skipped.items()], 1)}.")
+            raise no_usable_image(skipped)
         del arrays["targets"]
         return Predictions(arrays, split, self.engine.task, len(rows) < len(source)), skipped
 

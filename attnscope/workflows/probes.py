@@ -10,7 +10,7 @@ import torch
 from attnscope.data import pictures, sampling, similarity
 from attnscope.engine.inputs import feed
 from attnscope.engine.inputs.source import LoadedImage, Source
-from attnscope.errors import InputError, some
+from attnscope.errors import InputError, no_usable_image, some
 from attnscope.schema.manifest import Manifest, Sample
 from attnscope.schema.run_info import InputStatistics
 from attnscope.tasks.classification import SIGNS, UNKNOWN_NAMES, are_signs, class_number
@@ -64,7 +64,7 @@ def _load(source: Source, rows: list[int]) -> tuple[list[LoadedImage], dict[str,
     skipped = {source.name(row): str(error) for row, error in attempts.items() if isinstance(error, InputError)}
     images = [image for image in attempts.values() if isinstance(image, LoadedImage)]
     if not images:
-        raise InputError(f"No image can be used. {some([f'{name}: {why}' for name, why in skipped.items()], 1)}.")
+        raise no_usable_image(skipped)
     return images, skipped
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attnscope.data import ids
 from attnscope.engine import guard
-from attnscope.errors import ModelError, RunError
+from attnscope.errors import ModelError, holds_a_run
 from attnscope.models import architectures, loading
 from attnscope.models.checkpoint_folders import Found
 from attnscope.models.loaded import Request
@@ -42,7 +42,7 @@ def _put_weights(prepared: Prepared, path: Path, last: Path, request: Request) -
 def _place(out: Path | None, info: RunInfo) -> Path:
     path = out or default_place(f"{info.model}-{info.data}", lambda path: writing.can_resume(path, info))
     if writing.stored_info(path) and Run(path).state == "finished":
-        raise RunError(f"{path} already holds a run. Choose another folder.")
+        raise holds_a_run(path)
     return path
 
 

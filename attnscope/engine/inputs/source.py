@@ -13,7 +13,7 @@ from torch import Tensor
 
 from attnscope.data import decode, ids, pictures, sampling, similarity
 from attnscope.engine.several_inputs import Beside, CallForm, Several
-from attnscope.errors import InputError
+from attnscope.errors import InputError, no_usable_image
 from attnscope.schema.manifest import Manifest, Sample
 from attnscope.schema.preprocess import Levels, Preprocess
 from attnscope.tasks import Target
@@ -180,7 +180,7 @@ class Source:
         for row in range(len(self)):
             if isinstance(loaded := self.attempt(row), LoadedImage):
                 return loaded
-        raise InputError(f"No image can be used. {self.name(0)}: {self.attempt(0)}.")
+        raise no_usable_image({self.name(0): self.attempt(0)})
 
     def balanced(self, count: int) -> list[LoadedImage]:
         """Those that can be used among `count` images, taken from each class in turn."""
