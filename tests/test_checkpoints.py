@@ -118,6 +118,16 @@ def test_architectures_that_fit_equally_and_compute_differently_are_listed():
         attnscope.load_model("two.pt")
 
 
+def test_rival_architectures_are_tried_on_the_images_as_the_flags_read_them(monkeypatch):
+    def choose(options, *_):
+        raise InterruptedError({option.preprocess.size for option in options})
+
+    monkeypatch.setattr("attnscope.models.readings.choose_model", choose)
+    torch.save(lively(timm.create_model("resnet18", num_classes=4)).state_dict(), "model.pt")
+    with pytest.raises(InterruptedError, match=r"^\{\(48, 48\)\}$"):
+        attnscope.capture("model.pt", SAMPLES / "images", size=48)
+
+
 def test_batch_norm_statistics_reveal_the_normalisation():
     model, files = torchvision.models.resnet18(num_classes=3), sorted((SAMPLES / "images").rglob("*.jpg"))[::3]
     read = attnscope.Preprocess((96, 96))

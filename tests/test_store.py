@@ -169,7 +169,7 @@ def test_an_interrupted_capture_resumes_where_it_stopped(monkeypatch):
 
 def test_two_ranks_write_the_run_that_one_process_would(data):
     python("-m", "attnscope", "capture", SAMPLES / "ckpt.pt", data, "--out", "two", "--device", "cpu", ranks=2)
-    one = attnscope.capture_run(SAMPLES / "ckpt.pt", data, stability=True, device="cpu")
+    one = attnscope.capture_run(SAMPLES / "ckpt.pt", data, stability="quick", device="cpu")
     for split in ("train", "val"):
         shared = attnscope.open_run("two").load(split=split)
         for name, values in one.load(split=split).arrays.items():

@@ -29,13 +29,11 @@ def rows(evidence: Evidence, found: Diagnosis) -> Rows | None:
     cells = [
         [
             f"{step:.0f}",
-            *(_cell(score, ".1%") for score in (trained, held_out)),
+            *(_cell(score, ".1%") for score in scores),
             _cell(loss, ".3f"),
             "; ".join(remark for remark, at in remarks.items() if at == step),
         ]
-        for step, trained, held_out, loss in zip(
-            steps, evidence.scores("train"), evidence.scores(), losses, strict=True
-        )
+        for step, loss, *scores in zip(steps, losses, evidence.scores("train"), evidence.scores(), strict=True)
         if step in shown
     ]
     return ["Step", "Training score", "Held-out score", "Held-out loss", ""], cells
