@@ -10,14 +10,13 @@ SOME, MUCH, MOST = 0.3, 0.5, 0.7
 """Shares of the answers that an edit could change."""
 NEEDED = 0.2
 """Of a class's recall that goes with its cue."""
-ALONE = 0.68
-"""The accuracy of a threshold on a property."""
+FOLLOWED, COLOUR_FOLLOWED = 0.4, 0.7
+"""How far the answers follow a property that decides. If it is a side effect of the subject, they follow it less."""
+ALONE, TELLING, COLOUR_ALONE = 0.85, 0.68, 0.95
+"""The accuracy of a threshold on a property. The classes of honest data often differ in colour, but they overlap."""
 TOLD_APART = 0.7
 """A class's recall less the share of other images that are put in it. A weaker model leans on whatever there is."""
-LIMITS, COLOUR_LIMITS = (0.85, 0.4), (0.9, 0.8)
-"""A property decides if it has this accuracy alone, or if the answers follow it this far."""
 COLOURS = ("colour", "saturation")
-"""The classes of honest data often differ in these."""
 ONE_WAY = ("saturation", "sharpness", "noise", "size", "shape")
 """What these take from an image cannot be put back. The others must move the answers both ways."""
 OFF_REGIONS, ON_REGIONS = 0.2, 0.5
@@ -55,8 +54,12 @@ def _decides_alone(cue: Cue) -> bool:
     """Of a property that the model relies on."""
     if cue.name not in ONE_WAY and not (_moved(cue.erased, -1) and _moved(cue.pasted, 1)):
         return False
-    alone, (accuracy, followed) = cue.alone or 0.0, COLOUR_LIMITS if cue.name in COLOURS else LIMITS
-    return alone >= accuracy or (alone >= ALONE and _told_apart(cue) >= TOLD_APART and _followed(cue) >= followed)
+    if cue.may_be_subject or _followed(cue) < (COLOUR_FOLLOWED if cue.name == "colour" else FOLLOWED):
+        return False
+    alone = cue.alone or 0.0
+    if cue.name in COLOURS:
+        return alone >= COLOUR_ALONE
+    return alone >= ALONE or (alone >= TELLING and _told_apart(cue) >= TOLD_APART)
 
 
 def is_relied_on(cue: Cue) -> bool:
@@ -64,7 +67,8 @@ def is_relied_on(cue: Cue) -> bool:
         return _followed(cue) >= SOME
     lost, is_convincing = recall_lost(cue), _converted(cue) >= SOME
     if cue.kind == CueKind.STAMP:
-        return (is_convincing and lost >= NEEDED) or lost >= MUCH or _moved(cue.pasted, 1) >= MOST
+        is_enough = cue.known_share >= SOME and _moved(cue.pasted, 1) >= MOST
+        return (is_convincing and lost >= NEEDED) or lost >= MUCH or is_enough
     return is_convincing and lost >= NEEDED
 
 

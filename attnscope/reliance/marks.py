@@ -127,12 +127,9 @@ class FixedMark:
         return Sighting(has_it[:, None, None] & self.extent, images[has_it], torch.zeros(2), 0.0)
 
 
-def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
-    """Where the class's mean image has fine detail that the others' lacks."""
-    ours, theirs, reach = own.details.mean(0), others.details.mean(0), _reach(own.pixels)
-    usual = editing.smoothed(others.details.square().sum(1).sqrt().mean(0), reach)
-    strength = editing.smoothed((ours.square() - theirs.square()).sum(0), reach / 2) / (usual + 3 * NOISE)
-    steady, mark = editing.dilated(strength == strength.max(), reach), None
+def _grown(seed: Tensor, own: Views, others: Views) -> FixedMark | None:
+    """From a [y, x] mask, by finding its carriers and then what those share."""
+    ours, theirs, steady, mark = own.details.mean(0), others.details.mean(0), seed, None
     for _ in range(2):
         template = (ours - theirs) * editing.dilated(steady, 1)
         scores = [(x.details * template).sum((1, 2, 3)) for x in (own, others)]
@@ -143,6 +140,22 @@ def _fixed_mark(own: Views, others: Views) -> FixedMark | None:
         steady, extent = _extent(carriers, others, others, steady)
         mark = FixedMark(template, threshold, steady, extent)
     return mark
+
+
+def _fixed_marks(own: Views, others: Views) -> Iterator[FixedMark | None]:
+    """Where the class's mean image has detail that the others' lacks, and where it has the thinnest strokes.
+
+    The mean of things that differ is blurred, so only what is drawn in one place keeps its strokes.
+    """
+    reach, seeded = _reach(own.pixels), torch.zeros(own.pixels.shape[2:], dtype=torch.bool)
+    usual = editing.smoothed(others.details.square().sum(1).sqrt().mean(0), reach)
+    means = torch.stack([own.details.mean(0), others.details.mean(0)])
+    for ours, theirs in (means, stamps.strokes(stamps.strokes(means, own.pixels), own.pixels)):
+        strength = editing.smoothed((ours.square() - theirs.square()).sum(0), reach / 2) / (usual + 3 * NOISE)
+        seed = editing.dilated(strength == strength.max(), reach)
+        if not (seed & seeded).any():
+            seeded = seed
+            yield _grown(seed, own, others)
 
 
 @dataclass(frozen=True)
@@ -245,16 +258,31 @@ def _located(mark: FixedMark | MovingMark, examples: Examples, label: int) -> Lo
     return Located(examples, rows, editing.dilated(masks, pixel_size(masks)))
 
 
+class _Found(NamedTuple):
+    is_stamp: bool
+    commonness: float
+    mark: FixedMark | MovingMark
+
+
+def _candidates(own: Views, tested: Views, others: Views, heat: Tensor | None) -> list[_Found]:
+    """A stamp in one place of most images saves the dearer search for one that moves."""
+    found: list[_Found] = []
+    for marks, weight in ((_fixed_marks(own, others), 1.2), (_moving_marks(own, others, heat), 1)):
+        for mark in marks:
+            if mark and mark.steady.any() and mark.extent.sum() <= LARGEST * own.pixels[0, 0].numel():
+                seen = mark.seen_in(own)
+                is_stamp = _is_stamp(mark, seen, mark.seen_in(tested), others)
+                found.append(_Found(is_stamp, weight * len(seen.aligned), mark))
+        if any(x.is_stamp and x.commonness >= len(own) for x in found):
+            break
+    return found
+
+
 def find(known: Examples, held_out: Examples, heat: Tensor | None, label: int, name: str) -> LocalCue | None:
     """A stamp, or else the commonest mark. `heat` has the class's maps of its first `known` images."""
     own, tested = (Views.of(examples, examples.rows_of(label)) for examples in (known, held_out))
-    others, found = Views.of(known, known.rows_without(label)), []
-    for mark in (_fixed_mark(own, others), *_moving_marks(own, others, heat)):
-        if mark and mark.steady.any() and mark.extent.sum() <= LARGEST * own.pixels[0, 0].numel():
-            seen = mark.seen_in(own)
-            commonness = len(seen.aligned) * (1.2 if isinstance(mark, FixedMark) else 1)
-            found.append((_is_stamp(mark, seen, mark.seen_in(tested), others), commonness, mark))
-    if not found:
+    others = Views.of(known, known.rows_without(label))
+    if not (found := _candidates(own, tested, others, heat)):
         return None
     is_stamp, _, mark = max(found, key=lambda one: one[:2])
     if is_stamp and isinstance(mark, FixedMark):

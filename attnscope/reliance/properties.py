@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,13 @@ from attnscope.schema.reliance import Cue, CueKind
 
 FLOOR = 0.004
 """One level of 255, below which no ratio is taken."""
-BORDER = 1 / 16
+BORDER, MARGIN = 1 / 16, 1 / 6
+ALIKE = 0.6
+"""A property that tells no class with this accuracy is not tested."""
+IN_THE_MARGIN = 0.7
+"""What the camera or an edit did tells the class from the margin too, with this share of its lead over chance."""
+TEXTURE = 0.3
+"""Less than this share of a texture's variance is between its sixteenths."""
 
 
 def _each(values: Tensor) -> Tensor:
@@ -243,6 +249,8 @@ class Property:
     """For images that have less of it, and more."""
     variant_of: str = ""
     """Another property that it stands in for, under that name, where it tells a class better."""
+    is_framing: bool = False
+    """Whether it is of the picture's edges or its file, which no subject has."""
 
 
 PROPERTIES = {
@@ -253,11 +261,13 @@ PROPERTIES = {
     "saturation": Property(_saturation, _with_saturation, "saturation", ("greyer", "more colourful")),
     "sharpness": Property(_sharpness, _with_sharpness, "sharpness", ("more blurred", "sharper")),
     "noise": Property(lambda x: _noise_level(x.pixels), _with_noise, "noise", ("smoother", "noisier")),
-    "vignette": Property(_vignette, _with_vignette, "light towards the corners", ("darker there", "brighter there")),
-    "border": Property(_border, _with_border, "border", ("darker there", "brighter there")),
-    "padding": Property(_padding, _with_padding, "padding"),
-    "size": Property(_source_size, _with_source_size, "size as files", ("smaller", "larger")),
-    "shape": Property(_source_shape, _with_source_shape, "shape as files", ("taller", "wider")),
+    "vignette": Property(
+        _vignette, _with_vignette, "light towards the corners", ("darker there", "brighter there"), is_framing=True
+    ),
+    "border": Property(_border, _with_border, "border", ("darker there", "brighter there"), is_framing=True),
+    "padding": Property(_padding, _with_padding, "padding", is_framing=True),
+    "size": Property(_source_size, _with_source_size, "size as files", ("smaller", "larger"), is_framing=True),
+    "shape": Property(_source_shape, _with_source_shape, "shape as files", ("taller", "wider"), is_framing=True),
 }
 
 
@@ -323,13 +333,33 @@ def _sought(known: Examples, labels: list[int]) -> dict[str, tuple[Property, Ten
     found: dict[str, tuple[Property, Tensor, _Axis]] = {}
     for own_name, one in PROPERTIES.items():
         name, axis = one.variant_of or own_name, _best_axis(measures := one.measure(known), known, labels)
-        if axis and (name not in found or axis.accuracy > found[name][2].accuracy):
+        if axis and axis.accuracy > (found[name][2].accuracy if name in found else ALIKE):
             found[name] = one, measures, axis
     return found
 
 
+def _margins(examples: Examples) -> Examples:
+    """Each image's four edges, side by side."""
+    pixels, depth = examples.pixels, max(round(MARGIN * min(examples.pixels.shape[2:])), 2)
+    strips = [strip for x in (pixels, pixels.mT) for strip in (x[:, :, :depth], x[:, :, -depth:].flip(2))]
+    return replace(examples, pixels=torch.cat(strips, 3))
+
+
+def _is_texture(pixels: Tensor) -> bool:
+    grey = pixels.mean(1)
+    return bool((F.adaptive_avg_pool2d(grey, 4).var((1, 2)) < TEXTURE * grey.var((1, 2))).float().mean() > 0.5)
+
+
+def _may_be_subject(one: Property, known: Examples, axis: _Axis) -> bool:
+    """A subject has its own tone, colour and grain. So these are plainly not the subject's only if seen beside it."""
+    if one.is_framing:
+        return False
+    beside = _axis(one.measure(_margins(known)), known, axis.label, axis.sharers)
+    return _is_texture(known.pixels) or not beside or beside.accuracy - 0.5 < IN_THE_MARGIN * (axis.accuracy - 0.5)
+
+
 def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterator[Candidate]:
-    """Each property in which the images differ, for the classes that it tells best among the `known` images."""
+    """Each property in which the classes differ, for the classes that it tells best among the `known` images."""
     for name, (one, measures, axis) in _sought(known, labels).items():
         before, values = measures @ axis.weights, one.measure(held_out) @ axis.weights
         if not values.isfinite().all():
@@ -346,6 +376,7 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
             description=f"the images' {one.noun}"
             + (f": they are {one.words[bool(axis.step[0] > 0)]}" if one.words else ""),
             alone=float(_accuracy(ours, theirs, torch.tensor([axis.threshold]))),
+            may_be_subject=_may_be_subject(one, known, axis),
         )
         erase = _towards(held_out.pixels, values, ours, others, one, axis.step)
         paste = _towards(held_out.pixels, values, theirs, own, one, axis.step)

@@ -1,6 +1,7 @@
 """Whether a mark was laid over the images, as a tag or a text is, or is part of what they show."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,21 +13,26 @@ from attnscope.reliance.examples import Examples
 
 NOISE = 0.01
 """Of pixels in 0..1."""
-LEAST_LIKENESS, SAME_DETAIL, NEARLY_IDENTICAL = 0.65, 0.75, 0.88
+LEAST_LIKENESS, SAME_DETAIL, NEARLY_IDENTICAL = 0.5, 0.75, 0.88
 """Of a mark's fine detail from image to image. Changing digits and busy backgrounds lower it."""
-OPAQUE, IDENTICAL_COLOUR = 0.15, 0.05
+OPAQUE, IDENTICAL_COLOUR, EXACT = 0.15, 0.05, 0.02
 OVERLAID_NEAR_AN_EDGE, OVERLAID = 0.3, 0.1
 PLAIN, RARE, APART = 0.15, 0.002, 0.75
 """Shares of pixels: that have a plain background's colour, that have a mark's, and around a mark that are plain."""
 MARGIN = 0.25
 """Of each side. What recurs further in is more often the subject."""
-ONE_PLACE = 0.06
-"""A mark that drifts by no more than this share of the side keeps its place."""
+ONE_PLACE, ANYWHERE = 0.06, 0.25
+"""Shares of the side by which a mark drifts if it keeps its place, and if it has none."""
+THIN_LINE, THIN_STROKES = 0.4, 0.48
+"""The share of a mark's detail that is in its strokes. An edge or a spot has less."""
+ONE_WAY, MANY_WAYS = 0.15, 0.35
+"""A mark's slopes in its weakest direction over those in its strongest. A scratch or a seam runs one way."""
 OTHER_INK = 0.5
 """Two opaque colours so far apart are printed."""
 SIMPLE_SHAPE = 0.8
-LIMITS = {"simple": (0.06, 0.08), "other": (0.2, 0.25)}
-"""How far the colour and the area of a mark that moves may vary. True defects are often spots or straight lines."""
+LIMITS = {"scratch": (0.06, 0.08), "shape": (0.2, 0.25), "writing": (np.inf, 0.35)}
+"""How far the colour and the area of a mark that moves may vary. A spot is held to a scratch's: both may be defects."""
+Form = Literal["writing", "line", "scratch", "shape"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,11 @@ class Views:
 def pixel_size(pixels: Tensor) -> int:
     """How many pixels of these images stand for one of a small image."""
     return max(round(min(pixels.shape[-2:]) / 64), 1)
+
+
+def strokes(details: Tensor, images: Tensor) -> Tensor:
+    """The finest part of some detail of these `images`."""
+    return editing.detail(details, 0.8 * pixel_size(images))
 
 
 def some_pixels(pixels: Tensor) -> Tensor:
@@ -114,6 +125,21 @@ def _is_simple(shape: Tensor) -> bool:
     return bool(area > SIMPLE_SHAPE * 4 * torch.pi * moments.det().sqrt())
 
 
+def _form(aligned: Views, others: Views, steady: Tensor) -> Form:
+    """Writing is thin strokes that run many ways. A line is one that runs right through, along a row or a column."""
+    template, near = aligned.details.median(0).values, editing.dilated(steady, 1)
+    fine = strokes(template, others.pixels) * near
+    thinness = fine.norm() / template[:, near].norm()
+    if thinness >= THIN_LINE and (steady.all(0).any() or steady.all(1).any()):
+        return "line"
+    slopes = torch.stack([x[:, near].flatten() for x in torch.gradient(template, dim=(1, 2))])
+    weakest, strongest = torch.linalg.eigvalsh(slopes @ slopes.T)
+    if weakest < MANY_WAYS * strongest:
+        return "scratch" if weakest < ONE_WAY * strongest else "shape"
+    ink = fine.permute(1, 2, 0) @ fine.flatten(1)[:, fine.norm(dim=0).argmax()]
+    return "writing" if thinness >= THIN_STROKES and not _is_simple(ink > 0.3 * ink.max()) else "shape"
+
+
 def _is_near_an_edge(places: Tensor) -> bool:
     """Whether most of a mark's [pixel, 2] places, as shares of the sides, are in the margin."""
     return bool(((places - 0.5).abs().amax(1) > 0.5 - MARGIN).float().mean() >= 0.7)
@@ -150,19 +176,29 @@ def is_stamp(aligned: Views, others: Views, steady: Tensor, extent: Tensor, offs
     colour = colours[steadiest.indices[0]]
     places = (steady.nonzero() + offset) / torch.tensor(others.pixels.shape[2:])
     is_in_margin = drift <= ONE_PLACE and _is_near_an_edge(places)
-    if _is_part_of_a_silhouette(aligned, others, colour, extent, is_in_margin):
+    form, error = _form(aligned, others, steady), _overlay_error(aligned, steady, extent) if drift == 0 else np.inf
+    is_exact = likeness >= NEARLY_IDENTICAL and min(colour_spread, error) <= EXACT
+    if is_in_margin and (form == "writing" or is_exact):
+        return True
+    is_loose_writing = form == "writing" and drift >= ANYWHERE
+    if not is_loose_writing and _is_part_of_a_silhouette(aligned, others, colour, extent, is_in_margin):
         return False
-    error = _overlay_error(aligned, steady, extent) if drift == 0 else np.inf
     if is_in_margin:
         return colour_spread <= OPAQUE or error <= OVERLAID_NEAR_AN_EDGE or (drift == 0 and likeness >= SAME_DETAIL)
-    if likeness < SAME_DETAIL:
+    if not is_loose_writing and likeness < SAME_DETAIL:
         return False
     if drift <= ONE_PLACE:
-        return colour_spread <= IDENTICAL_COLOUR or (likeness >= NEARLY_IDENTICAL and error <= OVERLAID)
+        is_overlaid = likeness >= NEARLY_IDENTICAL and error <= OVERLAID
+        is_opaque = colour_spread <= IDENTICAL_COLOUR and (form != "scratch" or likeness >= NEARLY_IDENTICAL)
+        return form == "writing" or is_opaque or is_overlaid
+    if form != "writing" and drift < ANYWHERE:
+        return False  # A shape that strays a little moves with the subject's pose.
+    if form == "line":
+        return likeness >= NEARLY_IDENTICAL and colour_spread <= OPAQUE
     if ((colours[varies <= OPAQUE] - colour).abs().amax(1) > OTHER_INK).any():
         return True
     ink = _ink(aligned, colour, steady, extent)
     areas = ink.sum((1, 2))
     area_spread = float((areas - areas.median()).abs().median() / areas.median())
-    colour_limit, area_limit = LIMITS["simple" if _is_simple(ink.median(0).values > 0.5) else "other"]
+    colour_limit, area_limit = LIMITS["scratch" if _is_simple(ink.median(0).values > 0.5) else form]
     return colour_spread <= colour_limit and area_spread <= area_limit

@@ -54,6 +54,8 @@ class Cue:
     """The left, top, right and bottom of all the places of a stamp or patch, as shares of the model's input."""
     alone: float | None = None
     """The balanced accuracy with which a threshold on a property tells the class from the others."""
+    may_be_subject: bool = False
+    """Whether a property was found only where the subject is: in the middle, or in a texture that fills the frame."""
     crops: list[bytes] = field(default_factory=list)
     """JPEGs of a few examples."""
     images: list[str] = field(default_factory=list)
