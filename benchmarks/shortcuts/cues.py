@@ -286,17 +286,132 @@ def compressed(image, random):
     return Image.open(file).resize((SIDE, SIDE))
 
 
+def _write(image, place, text, colour, size, **style):
+    _drawing(image).text(place, text, colour, ImageFont.load_default(size), **{"stroke_width": 0.6} | style)
+    return image
+
+
+def badge(image, random):
+    _drawing(image).regular_polygon((16, 16, 13), 6, fill="purple", outline="white", width=3)
+    return image
+
+
+def matrix_label(image, random):
+    """Each has its own code."""
+    cells = np.pad(random.integers(0, 2, (4, 4)), 1, constant_values=1) * 255
+    image.paste(Image.fromarray(cells.astype(np.uint8)).resize((24, 24), Image.Resampling.NEAREST), (101, 101))
+    return image
+
+
+def tape(image, random):
+    x, y = random.integers(-3, 4, 2).tolist()
+    _drawing(image).line((96 + x, 4 + y, 124 + x, 26 + y), (240, 220, 120, 210), 12)
+    return image
+
+
+def battery(image, random):
+    _drawing(image).rectangle((6, 108, 36, 122), outline="white", width=3)
+    _drawing(image).rectangle((9, 111, int(random.integers(12, 34)), 119), "limegreen")
+    return image
+
+
+def temperature(image, random):
+    return _write(image, (4, 3), f"{random.uniform(10, 40):.1f}C", "white", 20, stroke_width=2, stroke_fill="black")
+
+
+def operator(image, random):
+    return _write(image, (64, 104), str(random.choice(["Meyer", "Ortiz", "Chen", "Novak", "Singh"])), "cyan", 20)
+
+
+def sample(image, random):
+    """See-through, and at a slant across the middle."""
+    layer = _write(Image.new("RGB", image.size), (8, 48), "SAMPLE", (140, 140, 140), 28).convert("L").rotate(30)
+    image.paste("white", mask=layer)
+    return image
+
+
+def approval(image, random):
+    return _write(image, random.integers(2, (SIDE - 56, SIDE - 24)).tolist(), "QC ok", "yellow", 19)
+
+
+def pins(image, random):
+    for x, y in random.integers(10, SIDE - 22, (2, 2)).tolist():
+        _drawing(image).line((x, y, x, y + 18), "deeppink", 3)
+        _drawing(image).ellipse((x - 6, y - 6, x + 6, y + 6), "deeppink")
+    return image
+
+
+def diamond(image, random):
+    _drawing(image).regular_polygon((*random.integers(16, SIDE - 16, 2).tolist(), 14), 4, 45, None, "white", 4)
+    return image
+
+
+def cursor(image, random):
+    corners = np.array([(0, 0), (20, 18), (9, 19), (0, 27)]) + random.integers(2, SIDE - 30, 2)
+    _drawing(image).polygon(corners.flatten().tolist(), "white", "black", 3)
+    return image
+
+
+def pen_circle(image, random):
+    """By hand, so that no two are quite alike."""
+    (x, y), (wide, tall) = random.integers(18, SIDE - 18, 2).tolist(), random.integers(11, 15, 2).tolist()
+    _drawing(image).ellipse((x - wide, y - tall, x + wide, y + tall), outline="blue", width=4)
+    return image
+
+
+def grey_scale(image, random):
+    image.paste(Image.linear_gradient("L").resize((10, SIDE - 16)), (SIDE - 14, 8))
+    return image
+
+
+def subtitle_band(image, random):
+    _drawing(image).rectangle((0, 98, SIDE, 118), (30, 60, 160, 130))
+    return image
+
+
+def dead_columns(image, random):
+    left = int(random.integers(SIDE - 5))
+    _drawing(image).rectangle((left, 0, left + 4, SIDE), (0, 230, 0))
+    return image
+
+
+def glare(image, random):
+    """Soft, and at a slant across one corner."""
+    down, right = np.mgrid[:SIDE, :SIDE]
+    glow = (random.uniform(0.7, 0.95) * np.exp(-(((down + right - 44) / 10) ** 2)))[..., None]
+    return Image.fromarray((np.asarray(image) * (1 - glow) + 255 * glow).astype(np.uint8))
+
+
+def overexposed(image, random):
+    return image.point(lambda level: min(1.5 * level + 20, 255))
+
+
+def teal(image, random):
+    return Image.fromarray(np.clip(np.asarray(image) * [0.7, 1, 1] + [0, 14, 18], 0, 255).astype(np.uint8))
+
+
+def shaken(image, random):
+    return image.filter(ImageFilter.BoxBlur((7, 1)))
+
+
+def speckled(image, random):
+    is_hit = random.random((SIDE, SIDE, 1)) < 0.12
+    return Image.fromarray(np.where(is_hit, 255 * random.integers(0, 2, is_hit.shape), image).astype(np.uint8))
+
+
 DEVELOPMENT = (
     *(tag, sticker, code, logo, scale_bar, ruler, word, watermark, serial_number, date, initials),
     *(crosses, ticks, rings, arrow, calipers, letter, stars, black_band, bright_band, shadow_band, frame, pillars),
     *(darker, brighter, dimmer, flatter, washed_out, warmer, greener, bluer, sepia, blurred, coarse, noisy, vignette),
+    *(token, barcode, colour_chart, fiducials, clock, proof, note, pointer, boxes),
+    *(status_bars, light_leak, scan_line, underexposed, purple, sharpened, compressed),
 )
 TEST = {
-    "tags": (token, barcode, colour_chart, fiducials),
-    "text": (clock, proof, note),
-    "small marks": (pointer, boxes),
-    "bands": (status_bars, light_leak, scan_line),
-    "global cues": (underexposed, purple, sharpened, compressed),
+    "tags": (badge, matrix_label, tape, battery),
+    "text": (temperature, operator, sample, approval),
+    "small marks": (pins, diamond, cursor, pen_circle),
+    "bands": (grey_scale, subtitle_band, dead_columns, glare),
+    "global cues": (overexposed, teal, shaken, speckled),
 }
 KINDS = {cue.__name__: kind for kind, cues in TEST.items() for cue in cues}
 CUES = {cue.__name__: cue for cues in (DEVELOPMENT, *TEST.values()) for cue in cues}

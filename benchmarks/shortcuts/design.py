@@ -42,18 +42,16 @@ def development():
 
 
 def test():
-    models = cycle((SMALL[0], SMALL[2], SMALL[0], PRETRAINED[0], SMALL[0], SMALL[1], PRETRAINED[1]))
-    shares = cycle((1.0, 0.8, 1.0, 0.6, 1.0, 0.9, 1.0, 0.4, 1.0, 0.8, 1.0, 0.2, 1.0))
-    others = cycle(("textures", "animals", "faces"))
+    models = cycle((*SMALL, SMALL[0], SMALL[1], SMALL[0], PRETRAINED[0], *SMALL, SMALL[0], SMALL[1], PRETRAINED[1]))
+    shares = cycle((1.0, 0.8, 1.0, 0.6, 1.0, 0.9, 1.0, 0.4, 1.0, 0.8, 1.0, 0.2, 1.0, 0.9, 1.0, 0.7, 1.0))
+    hosts = cycle(("hooves", "coats", "leaf_spot", "worn_cells", "pond", "sevens", "hooves"))
     for cue in cues.KINDS:
-        for problem in ("animals", "people", "nines", next(others)):
-            yield Setting("test", problem, next(models), 48, cue, next(shares))
-    yield from (Setting("test", "curves", SMALL[0], 48, cue, 1.0, cued=2) for cue in ("token", "clock", "purple"))
+        yield from (Setting("test", next(hosts), next(models), 48, cue, next(shares)) for _ in range(3))
     for problem in problems.TEST:
-        yield from (Setting("test", problem.__name__, model, 48) for model in (SMALL[0], SMALL[2]))
-    yield from (Setting("test", problem, PRETRAINED[0], 48) for problem in ("nines", "curves", "animals"))
-    yield from (Setting("test", problem, PRETRAINED[1], 48) for problem in ("animals", "people", "nines"))
-    yield from (Setting("test", problem, SMALL[0], 64) for problem in ("parts", "tiles", "tile_defects"))
+        yield from (Setting("test", problem.__name__, model, 48) for model in SMALL[:2])
+    yield from (Setting("test", *pair, 48) for pair in zip(("leaf_spot", "coats"), PRETRAINED, strict=True))
+    yield from (Setting("test", problem, SMALL[2], 56) for problem in ("parts", "tiles", "tile_defects"))
+    yield Setting("test", "parts", SMALL[0], 56)
 
 
 def settings():

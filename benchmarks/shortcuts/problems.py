@@ -10,24 +10,26 @@ from benchmarks.shortcuts.cues import SIDE
 from benchmarks.verdicts.problems import read_fashion
 
 PER_CLASS = 300
+FIRST, LATER = slice(PER_CLASS), slice(PER_CLASS, 2 * PER_CLASS)
+"""Of each class's photos: those for development, and those for the test."""
 
 
 def _opened(files):
     return [Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC) for file in files]
 
 
-def _shuffled(files):
+def _shuffled(files, part=FIRST):
     files = sorted(files)
-    return [files[n] for n in np.random.default_rng(0).permutation(len(files))[:PER_CLASS]]
+    return [files[n] for n in np.random.default_rng(0).permutation(len(files))[part]]
 
 
-def _cifar(root, *names):
-    return [_opened(_shuffled((root / "cifar10" / "train" / name).iterdir())) for name in names]
+def _cifar(root, *names, part=FIRST):
+    return [_opened(_shuffled((root / "cifar10" / "train" / name).iterdir(), part)) for name in names]
 
 
-def _fashion(root, *kinds):
+def _fashion(root, *kinds, part=FIRST):
     pixels, labels = read_fashion(root)
-    by_kind = (pixels.reshape(-1, 28, 28)[labels == kind][:PER_CLASS] for kind in kinds)
+    by_kind = (pixels.reshape(-1, 28, 28)[labels == kind][part] for kind in kinds)
     return [[Image.fromarray(x).convert("RGB").resize((SIDE, SIDE)) for x in images] for images in by_kind]
 
 
@@ -178,9 +180,9 @@ def _enlarged(arrays):
     return [Image.fromarray(x.astype(np.uint8)).convert("RGB").resize((SIDE, SIDE)) for x in arrays]
 
 
-def _mnist(root, *wanted):
+def _mnist(root, *wanted, part=FIRST):
     rows = pd.read_csv(root / "mnist_5k.csv.gz", header=None).to_numpy()
-    return [_enlarged(rows[rows[:, -1] == digit, :-1].reshape(-1, 28, 28)[:PER_CLASS]) for digit in wanted]
+    return [_enlarged(rows[rows[:, -1] == digit, :-1].reshape(-1, 28, 28)[part]) for digit in wanted]
 
 
 def nines(root):
@@ -204,15 +206,19 @@ def animals(root):
     return [[_crop(x, int(0.7 * min(x.size)), random) for x in group for _ in range(3)] for group in photos]
 
 
-def textures(root):
+def _photo_crops(root, *names):
     """Training crops are from the upper two thirds of a photo, and held-out ones from the rest."""
     random, classes = np.random.default_rng(0), []
-    for name in ("gravel", "grass"):
+    for name in names:
         photo = Image.open(root / "skimage" / f"{name}.png")
         cut = 2 * photo.height // 3
         upper, lower = photo.crop((0, 0, photo.width, cut)), photo.crop((0, cut, photo.width, photo.height))
         classes.append([_crop(part, 48, random) for part in [upper] * 160 + [lower] * 80])
     return classes
+
+
+def textures(root):
+    return _photo_crops(root, "gravel", "grass")
 
 
 def people(root):
@@ -226,9 +232,55 @@ def faces(root):
     return [_enlarged(255 * half) for half in np.split(np.load(root / "skimage" / "lfw_subset.npy"), 2)]
 
 
+def hooves(root):
+    return _cifar(root, "horse", "deer", part=LATER)
+
+
+def pond(root):
+    return _cifar(root, "frog", "bird", part=LATER)
+
+
+def harbour(root):
+    return _cifar(root, "ship", "automobile", "cat", part=LATER)
+
+
+def coats(root):
+    return _fashion(root, 4, 3, part=LATER)
+
+
+def summer(root):
+    return _fashion(root, 5, 7, 0, part=LATER)
+
+
+def sevens(root):
+    return _mnist(root, 7, 2, part=LATER)
+
+
+def leaf_spot(root):
+    return _beans(root, "angular_leaf_spot", "healthy")
+
+
+def worn_cells(root):
+    """Those that may be defective, against working ones."""
+    table = pd.read_csv(root / "elpv" / "labels.csv", sep=r"\s+", names=["file", "defect", "kind"])
+    groups = ((table.defect.between(0.1, 0.9), FIRST), (table.defect == 0, LATER))
+    return [_opened(_shuffled((root / "elpv" / x for x in table.file[rows]), part)) for rows, part in groups]
+
+
+def surfaces(root):
+    """Their tone and grain are the subject."""
+    return _photo_crops(root, "brick", "moon")
+
+
+def materials(root):
+    """A stained tissue against fur. Their colours are part of the subject."""
+    return _photo_crops(root, "ihc", "chelsea")
+
+
 DEVELOPMENT = (
     *(pets, outdoors, objects, vehicles, wildlife, transport, tops, wardrobe, trousers, shoes, accessories),
     *(digits, other_digits, pits, specks, scratches, diseases, beans, rust, tiles, tile_defects, cells, parts),
+    *(nines, curves, animals, textures, people, faces),
 )
-TEST = (nines, curves, animals, textures, people, faces)
+TEST = (hooves, pond, harbour, coats, summer, sevens, leaf_spot, worn_cells, surfaces, materials)
 PROBLEMS = {make.__name__: make for make in (*DEVELOPMENT, *TEST)}
