@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from attnscope.reliance import editing
@@ -87,7 +87,7 @@ def unsteadiness(aligned: Tensor, others: Tensor) -> Tensor:
 
 def joined_to(core: Tensor, mask: Tensor, gap: int = 0) -> Tensor:
     """The parts of a [y, x] mask that reach `core`, also over small gaps."""
-    parts = torch.from_numpy(ndimage.label(editing.dilated(mask, gap).numpy(), np.ones((3, 3)))[0])
+    parts = torch.from_numpy(scipy.ndimage.label(editing.dilated(mask, gap).numpy(), np.ones((3, 3)))[0])
     return mask & torch.isin(parts, parts[core & mask])
 
 
