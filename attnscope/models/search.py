@@ -86,6 +86,7 @@ class _Search:
 
     def cost(self, reading: Loaded, count: int) -> float:
         """Lower for a likelier reading: by the loss, by the first third of the batch norms, and by how common it is."""
+        self._tick(1)
         self.raced[reading.preprocess] = reading, max(count, self.raced.get(reading.preprocess, (0, 0))[1])
         cost = self.fits.misfit(reading, max(count, min(2 * len(set(self.examples.manifest.target_names)), 32)))
         if self.has_trained_norms and count > ROUNDS[0][0] and cost < np.inf:
@@ -101,7 +102,6 @@ class _Search:
             costs = {x.preprocess: self.cost(x, count) for x in left}
             limit = min(self.cost(self.best, count) + slack, 1e9) if left else 0
             left = sorted((x for x in left if costs[x.preprocess] < limit), key=lambda x: costs[x.preprocess])[:kept]
-        self._tick(1)
         self.best = left[0] if left else self.best
         return bool(left)
 
@@ -140,6 +140,10 @@ class _Search:
             ((self.fits.norm_distance(x.trying(**small), count, layers), x) for x in readings), key=lambda x: x[0]
         )
 
+    def _take_by_norms(self, reading: Loaded) -> None:
+        self.by_norms |= set(reading.preprocess.differences(self.best.preprocess))
+        self.best = reading
+
     def follow_norms(self, changes: Iterable[Change], layers: int | None) -> None:
         """Take the reading that is nearest to the batch norms' statistics, if it clearly is."""
 
@@ -150,8 +154,7 @@ class _Search:
 
         hopeful = [vars(reading.preprocess) for _, reading in nearer(0.9, changes, GLANCE)]
         if hopeful and (ranked := nearer(0.6, hopeful, NORM_IMAGES)) and ranked[0][0] < 0.5:
-            self.by_norms |= set(ranked[0][1].preprocess.differences(self.best.preprocess))
-            self.best = ranked[0][1]
+            self._take_by_norms(ranked[0][1])
 
     def race_colours(self) -> bool:
         if self.has_trained_norms:  # which rule most of them out at the cost of one layer
@@ -166,7 +169,7 @@ class _Search:
         return losses is not None and float(losses.mean()) < limit
 
     def without_labels(self, trusts_norms: bool) -> None:
-        self.best = self.start
+        self.best, self.by_norms = self.start, set()
         if trusts_norms and self.fits.norms:
             self.follow_norms(self.colours(with_rare=False), 1)
             uncropped = {"crop": 1.0} if "crop" in self.open else {}
@@ -179,7 +182,7 @@ class _Search:
             # The images' own statistics come near to any batch norm's, so they must come nearer.
             self.has_trained_norms = usual[0] < 1.25 * NORMS_FROZEN or rare[0] < NORMS_AGREE
             if self.has_trained_norms:
-                self.best = rare[1] if rare[0] < 0.5 * usual[0] else usual[1]
+                self._take_by_norms(rare[1] if rare[0] < 0.5 * usual[0] else usual[1])
         self.sweep()
         stored, own = (fits.losses(self.best, 32) for fits in (self.fits, in_batches if self.fits.norms else self.fits))
         if stored is not None and own is not None and own.mean() < LAGGING * stored.mean():
