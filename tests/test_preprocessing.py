@@ -69,6 +69,8 @@ def test_the_evidence_gives_the_scripts_own_outputs(oblong, steps):
     run = attnscope.capture_run("model.pt", oblong)
     close(run.predictions().logits, model(stacked(oblong / "val", T.Compose(steps))[0]), 1e-3)
     assert attnscope.diagnose(run).verdict != "not_enough_data"
+    is_published = run.info.preprocess.mean == tuple(attnscope.load_model("model.pt").preprocess.mean)
+    assert is_published or run.info.choices["normalisation"].source == "evidence"
 
 
 def test_what_was_worked_out_is_remembered_until_the_weights_or_images_change(oblong, monkeypatch):

@@ -152,7 +152,8 @@ def improvement(found: Improvement) -> None:
     if found.command:
         say(f"Made by: {found.command}")
         paths = (found.checkpoint, str(Path(found.checkpoint).with_name("split.csv")))
-        say(f"Next, to see whether it overfits or cheats: attnscope capture {shlex.join(paths)}")
+        half = "--splits train=train,val=test"  # The other half chose the winner, and flatters it.
+        say(f"Next, to see whether it overfits or cheats: attnscope capture {shlex.join(paths)} {half}")
 
 
 def as_json(found: Diagnosis) -> None:
