@@ -1,13 +1,15 @@
 """Take the README's picture from a run of attnscope demo: python -m scripts.screenshot runs/demo"""
 
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from benchmarks import browser
 
-with browser.served(sys.argv[1]) as port, browser.chromium() as chromium:
-    page = chromium.new_page(viewport={"width": 1440, "height": 880})
-    page.goto(f"http://127.0.0.1:{port}/?run=vit-mini&page=Compare")
-    page.get_by_text("Verdict at the end").wait_for()
-    page.wait_for_timeout(2000)
-    page.screenshot(path=Path(__file__).parents[1] / "docs/viewer.png")
+with tempfile.TemporaryDirectory() as folder, browser.chromium() as chromium:
+    run, report = Path(sys.argv[1], "with-stickers"), Path(folder, "report.html")
+    subprocess.run([sys.executable, "-m", "attnscope", "report", run, "--out", report], check=True)
+    page = chromium.new_page(viewport={"width": 1100, "height": 900})
+    page.goto(report.as_uri())
+    page.screenshot(path=Path(__file__).parents[1] / "docs/shortcut.png")
