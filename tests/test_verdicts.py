@@ -1,5 +1,6 @@
 """The verdict on planted answers: all images, one score, one best step, and what a plain gap misses."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data import TensorDataset
 import attnscope
 from attnscope import Recorder
 from benchmarks.verdicts import coverage
+from tests.support import SAMPLES
 from tests.test_diagnosis import as_intended, names, recorded
 
 
@@ -273,3 +275,10 @@ def test_steps_that_rest_on_a_sample_say_so_and_the_export_has_every_scored_imag
     assert "a sample of 96 images" in " ".join(cli("diagnose", "run")[1].split())
     cli("export", "run")
     assert len(Path("run/metrics.csv").read_text().splitlines()) == 1 + 400
+
+
+def test_files_with_no_labels_are_told_to_get_some(data):
+    unlabelled = attnscope.list_images(data / "images")
+    unlabelled = replace(unlabelled, samples=[replace(x, target=None) for x in unlabelled][::10])
+    found = attnscope.diagnose(attnscope.capture_run(SAMPLES / "ckpt.pt", unlabelled))
+    assert "It takes labels" in found.summary and "CSV list" in found.findings[0].next_step

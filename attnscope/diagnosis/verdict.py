@@ -39,6 +39,7 @@ def _diverged(evidence: Evidence) -> Finding | None:
 def _lacking(evidence: Evidence) -> Finding | None:
     train, held_out = evidence.train, evidence.held_out
     counts = [int(x.counted.sum()) if x else 0 for x in (train, held_out)]
+    has_targets = [any(evidence.captures[x.split].target_names) for x in (train, held_out) if x]
     if evidence.main.logits is None:
         what, step = "The model has no classification head.", "Capture the model with its head."
     elif evidence.info.task_name == "segmentation":
@@ -46,7 +47,7 @@ def _lacking(evidence: Evidence) -> Finding | None:
     elif not train or not held_out:
         what = "It takes both training and held-out images to see a gap."
         step = NAMING_SPLITS
-    elif not all(any(evidence.captures[x.split].target_names) for x in (train, held_out)) and not min(counts):
+    elif evidence.info.reads_files and not min(counts) and not all(has_targets):
         what = "It takes labels on both the training and the held-out images to see a gap."
         step = "Put the images in class folders, or give a CSV list of their names, labels and splits."
     elif not min(counts):
