@@ -1,6 +1,7 @@
 """Models whose cue is known by construction, or by a swap test that knows nothing of attnscope."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -47,6 +48,15 @@ def spot(image, random):
     y, x = torch.meshgrid(*(torch.arange(SIDE) - n for n in random.integers(8, SIDE - 8, 2)), indexing="ij")
     inside = (y / random.uniform(2.5, 6)) ** 2 + (x / random.uniform(2.5, 6)) ** 2 < 1
     image.copy_(torch.lerp(image, RED.expand_as(image), inside * random.uniform(0.75, 1)))
+
+
+def number(image, random):
+    """Other digits each time, in one place."""
+    text = Image.new("L", (2 * SIDE, 2 * SIDE))
+    ImageDraw.Draw(text).text(
+        (4, 2), str(random.integers(1000, 10000)), 255, ImageFont.load_default(18), stroke_width=0.6
+    )
+    image.copy_(torch.lerp(image, RED.expand_as(image), torch.tensor(np.array(text.reduce(2))) / 255))
 
 
 def darken(image, random):
@@ -100,6 +110,11 @@ def test_a_recurring_mark_is_a_shortcut(plant, share, capsys):
     assert len(found.findings[0].pictures) == 3
 
 
+def test_digits_that_change_are_a_shortcut():
+    found, cues = recorded(Detector(), number)
+    assert found.verdict == "shortcut" and "top" in found.summary and cues["mark:1"].erased.after == 0
+
+
 def test_the_mean_map_is_on_the_mark():
     recorded(Detector(), tag)
     mean_map = np.array(attnscope.open_run("run").reliance().classes[1].mean_map)
@@ -143,6 +158,37 @@ def test_brightness_is_a_shortcut_until_it_is_declared_the_subject(cli):
     assert attnscope.diagnose("run").verdict == "healthy"
     attnscope.declare_subject("run")
     assert json.loads(cli("diagnose", "run", "--json")[1])["verdict"] == "shortcut"
+
+
+def test_a_subject_is_set_aside_with_its_run():
+    recorded(Detector("dark"), darken)
+    attnscope.declare_subject("run", "brightness")
+    assert recorded(Detector("dark"), darken)[0].verdict == "shortcut"
+    assert attnscope.open_run("run").subject() == []
+    (kept,) = Path("run").rglob("subject.h5")
+    assert attnscope.open_run(kept.parent).subject() == ["brightness"]
+
+
+def dark_object(image, random):
+    top, bottom, left, right = random.integers(8, 13, 4)
+    image[:, top:-bottom, left:-right] *= random.uniform(0.1, 0.35)
+
+
+def test_the_tone_of_an_object_is_only_asked_about():
+    found, cues = recorded(Detector("dark"), dark_object)
+    assert cues["brightness"].alone > 0.95 and cues["brightness"].may_be_subject
+    assert found.verdict == "healthy" and "relies_on" in [x.name for x in found.findings]
+
+
+def test_the_tone_of_a_texture_is_only_asked_about():
+    y = torch.arange(COUNT) % 2
+    x = torch.rand(COUNT, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0)) * (
+        1 - 0.4 * y[:, None, None, None]
+    )
+    with attnscope.Recorder(Detector("dark"), "run", TensorDataset(x.expand(-1, 3, -1, -1), y), probes=8) as recorder:
+        recorder.record(1)
+    assert recorder.diagnosis.verdict != "shortcut"
+    assert any(x.name == "relies_on" and "brightness" in x.message for x in recorder.diagnosis.findings)
 
 
 def test_an_offset_in_brightness_is_undone_as_one():

@@ -1,4 +1,4 @@
-"""Time the search for shortcuts beside 30 epochs of a plain loop, on some of the study's trained models.
+"""Time the search for shortcuts beside 30 epochs of a plain loop, on models that it trains as the study does.
 
 python -m benchmarks.shortcuts.cost DATA WORK
 """
@@ -58,6 +58,7 @@ def main():
             setting = design.Setting("development", problem, name, 64)
             splits = [run.split(setting, data, split) for split in ("train", "val")]
             model, shares = run.build(setting, classes := len(splits[0][1].unique())), []
+            run.train_once(setting, data, work)
             for _ in range(ROUNDS):
                 model.load_state_dict(torch.load(work / f"{setting.name}.pt"))
                 shares.append(searching(model, splits) / (30 * training_an_image(model, *splits[0])))

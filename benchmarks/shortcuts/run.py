@@ -86,17 +86,21 @@ def options(description):
     return given.data, given.work, [x for x in design.settings() if given.part in (None, x.part)]
 
 
+def train_once(setting, data, work):
+    if not (outcome := work / f"{setting.name}.json").exists():
+        started = time.monotonic()
+        model, truth = train(setting, data)
+        work.mkdir(parents=True, exist_ok=True)
+        torch.save(model.state_dict(), work / f"{setting.name}.pt")
+        outcome.write_text(json.dumps(truth))
+        print(setting.name, truth, f"{time.monotonic() - started:.0f} s", flush=True)
+
+
 def main():
     data, work, settings = options(__doc__)
     torch.set_flush_denormal(True)
-    work.mkdir(parents=True, exist_ok=True)
     for setting in settings:
-        if not (outcome := work / f"{setting.name}.json").exists():
-            started = time.monotonic()
-            model, truth = train(setting, data)
-            torch.save(model.state_dict(), work / f"{setting.name}.pt")
-            outcome.write_text(json.dumps(truth))
-            print(setting.name, truth, f"{time.monotonic() - started:.0f} s", flush=True)
+        train_once(setting, data, work)
 
 
 if __name__ == "__main__":
