@@ -29,7 +29,7 @@ class PixelScale:
     def of(cls, images: Sequence[LoadedImage], preprocess: Preprocess, is_known: bool) -> "PixelScale":
         """That of `preprocess` if it `is_known` to have made the images. Else a usual one, if it gives 8-bit levels.
 
-        Failing that, each channel spans its own values.
+        Failing that, each channel spans its own values. Unlike a run's pictures, all images share it, as edits need.
         """
         step = max(min(images[0].values.shape[1:]) // 32, 1)
         few = torch.cat([x.values[:, ::step, ::step].flatten(1).cpu() for x in images], 1)

@@ -190,7 +190,7 @@ def is_stamp(aligned: Views, others: Views, steady: Tensor, extent: Tensor, offs
     if drift <= ONE_PLACE:
         is_overlaid = likeness >= NEARLY_IDENTICAL and error <= OVERLAID
         is_opaque = colour_spread <= IDENTICAL_COLOUR and (form != "scratch" or likeness >= NEARLY_IDENTICAL)
-        return form == "writing" or is_opaque or is_overlaid
+        return (form == "writing" and drift == 0) or is_opaque or is_overlaid
     if form != "writing" and drift < ANYWHERE:
         return False  # A shape that strays a little moves with the subject's pose.
     if form == "line":

@@ -1,4 +1,4 @@
-"""Which models are trained. The rules were set on the cues and data of `development`, and on none of `test`."""
+"""Which models are trained. The rules were set on the cues and problems of `development`."""
 
 from dataclasses import dataclass
 from itertools import cycle
