@@ -9,7 +9,6 @@ import attnscope
 from attnscope.engine import guard
 from attnscope.engine.devices import ranks
 from attnscope.engine.runner import Engine
-from attnscope.training import cuda_graphs
 from benchmarks.matrix import awake
 from tests.support import close, lively, resnet, vit
 from tests.test_recorder import noise
@@ -108,20 +107,6 @@ def test_training_on_a_gpu_ends_the_same_with_the_recorder(make):
         return [*model.state_dict().values(), torch.rand(1, device=device)]
 
     assert all(map(torch.equal, trained(False), trained(True)))
-
-
-@cuda
-@pytest.mark.parametrize("model", ["resnet-mini", "vit-mini"])
-def test_a_graph_trains_as_the_plain_step_does(data, monkeypatch, model):
-    job = {"data": data, "model": model, "epochs": 3, "size": 32, "batch_size": 8, "lr": 1e-4, "dropout": 0.2}
-    replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    found = attnscope.train(out="graph", **job)
-    monkeypatch.setattr(cuda_graphs, "graphed", lambda step, *_: step)
-    expected = attnscope.train(out="plain", **job)
-    assert len(replays) == 3 * 40 // 8
-    np.testing.assert_allclose(*(run.curves()["objective"][1:] for run in (found, expected)), rtol=5e-3)
-    np.testing.assert_allclose(*(np.asarray(run.load().logits) for run in (found, expected)), atol=0.02)
 
 
 @cuda

@@ -18,7 +18,7 @@ from attnscope.engine.tracing import model_output
 from attnscope.errors import ModelError
 from attnscope.models.loaded import Loaded
 from attnscope.schema.train_config import TrainConfig
-from attnscope.training import cuda_graphs, fast_paths
+from attnscope.training import fast_paths
 from attnscope.training.batches import Loader, PixelBatches
 from attnscope.training.objectives import Objective
 
@@ -64,10 +64,6 @@ class Learner:
         self._wrapped = nn.parallel.DistributedDataParallel(model) if ranks.are_joined() else model
         self._low = fast_paths.low_precision(model, device)
         self._scaler = torch.amp.GradScaler(enabled=self._low == torch.float16)
-        # The scaler, DDP and MixUp each make choices in Python, which a graph would not make again.
-        is_fixed = self._low == torch.bfloat16 and self._wrapped is model and config.augment != "heavy"
-        self._awaits_graph = device.type == "cuda" and is_fixed
-        self._replay: cuda_graphs.Step | None = None
 
     def _taught(self, images: Tensor) -> Tensor:
         """The teacher's classes, for images brought to its own size and normalisation."""
@@ -91,24 +87,18 @@ class Learner:
         loss = self.objective.loss(own, targets)
         return (loss + F.cross_entropy(distilled, self._taught(images))) / 2 if self.teacher else loss
 
-    def _backward(self, images: Tensor, labels: Tensor) -> Tensor:
-        """Set the gradients, and return the loss."""
+    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Returns the loss."""
         self.optimiser.zero_grad()
-        with fast_paths.autocast(self.device, self._low):
+        with torch.autocast(self.device.type, self._low, enabled=self._low is not None):
             loss = self._loss(images.contiguous(memory_format=self._layout), labels)
         self._scaler.scale(loss).backward()
         if self.config.clip:
             self._scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
-        return loss.detach()
-
-    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
-        if self._awaits_graph:
-            self._replay, self._awaits_graph = cuda_graphs.graphed(self._backward, self.model, (images, labels)), False
-        loss = (self._replay or self._backward)(images, labels)
         self._scaler.step(self.optimiser)
         self._scaler.update()
-        return loss
+        return loss.detach()
 
     def epoch(self, number: int, tick: Callable[[int], None]) -> dict[str, float]:
         """Seeded by its number, so that a resumed run goes on exactly as an unbroken one would."""
