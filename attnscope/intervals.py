@@ -56,6 +56,19 @@ def mean_interval(values: np.ndarray) -> Estimate:
     return Estimate(mean, float(low), float(high), n)
 
 
+def metric_interval(name: str, values: np.ndarray) -> Estimate:
+    """The `mean_interval` of a metric.
+
+    View stability is measured on a few images, which may all be stable though some in ten are not. So its interval
+    allows for a 0 and a 1 more.
+    """
+    found = mean_interval(values)
+    if not name.endswith("view_stability") or found.images < 2:
+        return found
+    wide = mean_interval(np.append(values, [0, 1]))
+    return found._replace(low=min(found.low, wide.low), high=max(found.high, wide.high))
+
+
 def difference(first: Estimate, second: Estimate) -> Estimate:
     """Of two independent means, by Newcombe's method."""
     gap = first.mean - second.mean

@@ -10,7 +10,7 @@ from PIL import Image
 import attnscope
 from attnscope import progress
 from attnscope.drawing import sheet
-from attnscope.reporting import summaries
+from attnscope.intervals import metric_interval
 from tests.support import ROOT, SAMPLES, contents, python
 
 MODEL, IMAGES = SAMPLES / "ckpt.pt", SAMPLES / "images"
@@ -53,7 +53,7 @@ def test_quick_stability_is_part_of_the_full_one_and_says_on_how_many_images(cli
 def test_the_interval_of_view_stability_on_eight_images_allows_for_rare_unstable_ones():
     random = np.random.default_rng(0)
     draws = np.where(random.random((100, 8)) < 0.1, 0.3, 0.97) + random.normal(0, 0.01, (100, 8))
-    intervals = [summaries.mean_of("gradcam.view_stability", values) for values in draws]
+    intervals = [metric_interval("gradcam.view_stability", values) for values in draws]
     assert np.mean([x.low <= 0.1 * 0.3 + 0.9 * 0.97 <= x.high for x in intervals]) >= 0.95
 
 

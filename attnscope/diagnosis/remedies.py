@@ -34,7 +34,7 @@ def by_measured_gain(evidence: Evidence) -> str:
     """Against overfitting, in words. The order is that of the gains in docs/improve.md."""
     config, steps = evidence.info.train_config, []
     if not (config and config.pretrained):
-        steps.append("start from pretrained weights")
+        steps.append("start from pretrained weights" + ("" if config else " if you did not"))
         if evidence.info.layers and evidence.info.convolutions <= 1:
             steps.append("without those, take a CNN, or a convolutional stem with mimetic initialisation")
     steps.append("augment more heavily, which helps some images and harms others")

@@ -118,7 +118,7 @@ def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool
     task = evidence.info.task
     name = task.class_name(cue.label)
     message = f"The model tells '{name}' by {cue.description}."
-    message += f" {_why_no_subject(cue)}" * is_shortcut
+    message += f" {_why_no_subject(cue)}" if is_shortcut else ""
     if cue.score_without and reliance.score:
         message += (
             f" Without it, {task.score_name} goes from {reliance.score.mean:.0%} to {cue.score_without:.0%}, on "

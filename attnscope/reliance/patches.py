@@ -75,6 +75,6 @@ def kinds(known: Located, held_out: Located, label: int, name: str) -> Iterator[
     for kind in range(len(centres)):
         donors = _of_kind(known, centres, kind).present()
         place = place_of(donors.masks)
-        description = "a patch that its maps peak on" + f", at the {place}" * bool(place)
+        description = "a patch that its maps peak on" + (f", at the {place}" if place else "")
         cue = Cue(name=f"patch{kind + 1}:{name}", kind=CueKind.PATCH, label=label, description=description)
         yield LocalCue(cue, donors, _of_kind(held_out, centres, kind))

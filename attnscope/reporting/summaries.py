@@ -8,7 +8,7 @@ import numpy as np
 
 from attnscope.drawing.series import SPLIT_NAMES
 from attnscope.errors import some
-from attnscope.intervals import Estimate, mean_interval
+from attnscope.intervals import mean_interval, metric_interval
 from attnscope.metrics.table import explain, headline, title
 from attnscope.reporting import regions
 from attnscope.schema.capture import Capture
@@ -87,15 +87,6 @@ def _shown(capture: Capture) -> list[str]:
     return [name for name in headline(capture) if not (capture.is_sample and name in ("correct", "error"))]
 
 
-def mean_of(name: str, values: np.ndarray) -> Estimate:
-    """A few images may all be stable though some in ten are not, so that interval allows for a 0 and a 1 more."""
-    found = mean_interval(values)
-    if not name.endswith("view_stability") or found.images < 2:
-        return found
-    wide = mean_interval(np.append(values, [0, 1]))
-    return found._replace(low=min(found.low, wide.low), high=max(found.high, wide.high))
-
-
 def metrics(captures: Mapping[str, Capture], predictions: Mapping[str, Predictions]) -> Rows:
     first = next(iter(captures.values()))
     columns = ["", *(f"{'mean' if split == 'all' else SPLIT_NAMES[split]} (95% interval)" for split in captures), ""]
@@ -108,7 +99,7 @@ def metrics(captures: Mapping[str, Capture], predictions: Mapping[str, Predictio
     if has_probes:
         rows.append(["Images with maps", *(f"{len(x):,}" for x in captures.values()), "The rows below are of these."])
     for name in _shown(first):
-        means = [mean_of(name, x.metrics.get(name, np.zeros(0))) for x in captures.values()]
+        means = [metric_interval(name, x.metrics.get(name, np.zeros(0))) for x in captures.values()]
         is_of_some = name.endswith("view_stability") and means[0].images < len(first)
         extent = f" On {means[0].images} images." if is_of_some else ""
         cells = (f"{mean:.2f}" if name in x.metrics else "" for mean, x in zip(means, captures.values(), strict=True))
@@ -128,7 +119,7 @@ def by_class(capture: Capture, most: int = 20) -> Rows | None:
 
     names = [name for name in _shown(capture) if name.endswith(("correct", "scatter", "stability"))]
     names = [name for name in names if not name.endswith("view_stability") or has_enough(name)][:4]
-    rows = [[c, *(f"{mean_of(n, capture.metrics[n][targets == c]):.2f}" for n in names)] for c in classes]
+    rows = [[c, *(f"{metric_interval(n, capture.metrics[n][targets == c]):.2f}" for n in names)] for c in classes]
     return (["Class", *map(title, names)], rows) if names else None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from attnscope import random_state
 from attnscope.errors import InputError, some
-from attnscope.intervals import finite_mean, mean_interval
+from attnscope.intervals import finite_mean, metric_interval
 from attnscope.schema import predictions
 from attnscope.schema.display import ShownInNotebooks
 from attnscope.schema.image_table import Array, Arrays, ImageTable, under
@@ -160,7 +160,7 @@ class Capture(ImageTable, ShownInNotebooks):
         names = np.array(self.class_names)
         parts = {str(name): names == name for name in np.unique(names)} if by_class else {"all": slice(None)}
         rows = [
-            (part, name, *mean_interval(np.asarray(values)[chosen]))
+            (part, name, *metric_interval(name, np.asarray(values)[chosen]))
             for part, chosen in parts.items()
             for name, values in self.metrics.items()
         ]

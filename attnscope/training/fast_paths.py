@@ -17,6 +17,10 @@ def low_precision(model: nn.Module, device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if device.type == "cpu" and is_large and torch.cpu._is_avx512_bf16_supported() else None
 
 
+def autocast(device: torch.device, low: torch.dtype | None) -> torch.autocast:
+    return torch.autocast(device.type, low, enabled=low is not None)
+
+
 def layout(model: nn.Module, size: int, device: torch.device) -> torch.memory_format:
     """Of the input, which convolutions pass on. Channels-last is faster, but a model that calls `view` may fail."""
     if device.type not in ("cpu", "cuda"):

@@ -90,7 +90,7 @@ class Learner:
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
         """Returns the loss."""
         self.optimiser.zero_grad()
-        with torch.autocast(self.device.type, self._low, enabled=self._low is not None):
+        with fast_paths.autocast(self.device, self._low):
             loss = self._loss(images.contiguous(memory_format=self._layout), labels)
         self._scaler.scale(loss).backward()
         if self.config.clip:

@@ -19,7 +19,7 @@ from attnscope.engine.runner import Engine, Waiting
 from attnscope.engine.several_inputs import Beside, Parameters, stacked
 from attnscope.engine.tracing.trace import Focus
 from attnscope.errors import InputError, ModelError, no_usable_image, some
-from attnscope.intervals import mean_interval
+from attnscope.intervals import metric_interval
 from attnscope.metrics import table
 from attnscope.schema.image_table import Arrays, under
 from attnscope.schema.manifest import Manifest
@@ -35,7 +35,7 @@ Shard = tuple[Arrays, dict[str, str]]
 """The arrays of some images, and the files among them that were skipped."""
 ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
 Started = Iterator[tuple[feed.Chunk, Waiting]]
-KNOWN_WITHIN = 0.1
+KNOWN_WITHIN = 0.15
 """A mean view stability is known well enough once its 95% interval reaches no further than this."""
 
 
@@ -304,9 +304,9 @@ class Job:
             scores = view_stability.view_stability(self.engine, *self._subsample(source, arrays, rows))
             keep(rows, scores)
             self.tick(0 if done else len(rows) * view_stability.VIEWS)
-            means = [mean_interval(found[f"metrics/{name}"]) for name in scores]
+            means = [metric_interval(name, found[f"metrics/{name}"]) for name in scores]
             is_known = all(x.high - x.low <= 2 * KNOWN_WITHIN for x in means)
-            done, wanted = wanted, wanted if is_known else min(wanted + views.fewest, views.most)
+            done, wanted = wanted, wanted if is_known else min(wanted + views.fewest // 2, views.most)
         if self.engine.methods and self.faithfulness:
             images, maps, targets, beside = self._subsample(source, arrays, rows := sorted(order[:SUBSAMPLE]))
             assert targets is not None
