@@ -285,6 +285,30 @@ def test_a_crop_or_padding_in_forward_is_undone(cells, mode, flips):
     equals_gradcam(attnscope.capture(model, images), expected)
 
 
+@pytest.mark.parametrize(("kernel", "padding"), [(1, 8), (3, 5)])
+def test_a_convolutions_surplus_padding_is_undone(kernel, padding):
+    model, images = nn.Sequential(nn.Conv2d(3, 3, kernel, padding=padding), cnn()).eval(), noise()
+    signed = signed_cam(partial(model, images), model[1][0])
+    equals_gradcam(attnscope.capture(model, images), F.pad(signed, [-(padding // 4)] * 4))
+
+
+def test_grids_over_different_parts_are_explained_before_their_sum():
+    def run(net, images):
+        return net.head((net.top(images[..., :16, :]) + net.bottom(images[..., 16:, :])).mean((2, 3)))
+
+    model, images = Net(run, top=trunk(), bottom=trunk(), head=nn.Linear(16, 3)), noise()
+    halves = [signed_cam(partial(model, images), layer) for layer in (model.top, model.bottom)]
+    equals_gradcam(attnscope.capture(model, images), torch.cat(halves, 1))
+
+
+def test_views_that_are_padded_differently_in_one_batch_are_refused():
+    def run(net, images):
+        return sum(net.inner(torch.cat([F.pad(images, (16, 0)), F.pad(images, (0, 16))])).chunk(2))
+
+    with pytest.raises(attnscope.ModelError, match="no layer holds features on a grid"):
+        attnscope.capture(Net(run, inner=cnn()), noise(), methods=["gradcam"])
+
+
 def test_turned_crops_in_one_batch_are_each_put_back():
     def crops(images):
         return [images[..., :24, :24], images[..., 8:, 4:28].rot90(1, (2, 3))]

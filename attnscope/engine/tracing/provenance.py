@@ -25,6 +25,8 @@ PAD = UNKNOWN + 1
 NONE = UNKNOWN + 2
 """Does not come from a place in the image: a weight, or a class token."""
 MASKED_BELOW = -50.0
+APART = 0.1
+"""Grids whose edges differ by more than this share of the image's side have no one place once they are merged."""
 POINTS = 4
 """Boxes are measured in this many points to a pixel's side, so a grid may be finer than the image."""
 
@@ -97,10 +99,10 @@ def _arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _own_padding(given: dict[str, Any]) -> list[int]:
-    """How many rows and columns of padding the kernel of a convolution or pooling uses up."""
+    """How many rows and columns of padding a convolution or pooling uses up. Below 0, it adds that many."""
     kernel = given["weight"].shape[2:] if "weight" in given else given.get("kernel_size", [1])
     dilation, padding = given.get("dilation", [1]), given.get("padding", [0])
-    return [max(dilation[axis] * (kernel[axis] - 1) - 2 * padding[axis], 0) for axis in (0, -1)]
+    return [dilation[axis] * (kernel[axis] - 1) - 2 * padding[axis] for axis in (0, -1)]
 
 
 class Provenance(TorchDispatchMode):
@@ -237,10 +239,22 @@ class Provenance(TorchDispatchMode):
 
         return func(*tree_map(stand_in, args), **tree_map(stand_in, kwargs))
 
+    def _lie_apart(self, one: Tensor, other: Tensor) -> bool:
+        """Whether they are grids over different parts of the image: edges differ by over a cell, and by over APART."""
+        if one.ndim != 4 or one.shape != other.shape or not one.numel() or torch.equal(one, other):
+            return False
+        both = torch.stack([one[0], other[0]]).flatten(1)
+        if not is_box(both).all() or (both.amin(1) == both.amax(1)).any():
+            return False
+        height, width = self.size
+        begin, end = (torch.stack([x // width % height, x % width]) for x in corners(both))
+        gap = torch.maximum(begin.amin(2).diff().abs(), end.amax(2).diff().abs())[:, 0]
+        return bool(((gap > (end - begin + 1).amax((1, 2))) & (gap > APART * torch.tensor(self.size))).any())
+
     def _finest(self, name: str, operands: list[Tensor]) -> Tensor:
         codes, *others = (self.codes(x) for x in operands if self.follows(x))
         for other in others:
-            codes = torch.minimum(codes, other)
+            codes = torch.tensor(UNKNOWN) if self._lie_apart(codes, other) else torch.minimum(codes, other)
         for constant in operands if name == "add" else ():
             if not self.follows(constant) and constant.ndim >= 2 and constant.min() <= MASKED_BELOW:
                 codes = codes.where(constant.cpu() > MASKED_BELOW, BLOCKED)
@@ -257,6 +271,9 @@ class Provenance(TorchDispatchMode):
     def _resampled(self, tensor: Tensor, given: dict[str, Any], size: torch.Size) -> tuple[Tensor, Span]:
         """The codes of a new grid, and the frame in which they hold, where it takes in more padding than its own."""
         codes, frame = union(self.codes(tensor), [1]), WHOLE
+        if codes.ndim == 4 and not given.get("transposed", True):
+            rows, columns = (max(-used, 0) // 2 for used in _own_padding(given))
+            codes = torch.constant_pad_nd(codes - PAD, [columns, columns, rows, rows], 0) + PAD
         inner = _unpadded(codes)
         if inner is not codes and (node := self.flow.node(tensor)):
             # Features that are padded and keep their size, as for windows, are cut back afterwards.
@@ -269,7 +286,7 @@ class Provenance(TorchDispatchMode):
     def _frame(self, codes: Tensor, own_padding: list[int]) -> Span:
         """What the image's edges become, once the boxes among [y, x] `codes` are stretched over their padding."""
         rows, columns = kept = [is_box(codes).any(other).nonzero()[:, 0] for other in (1, 0)]
-        padded = [axis for axis in (0, 1) if codes.shape[axis] - len(kept[axis]) > own_padding[axis]]
+        padded = [axis for axis in (0, 1) if codes.shape[axis] - len(kept[axis]) > max(own_padding[axis], 0)]
         if not padded:
             return WHOLE
         (height, width), frame = self.size, list(WHOLE)
@@ -291,6 +308,8 @@ class Provenance(TorchDispatchMode):
         found = self._divided(codes, size)
         if found.ndim or codes.ndim != 4:
             return found
+        if any(_unpadded(row) is not row for row in codes.split(1)):  # One frame cannot hold for them all.
+            return torch.tensor(UNKNOWN)
         rows = (torch.tensor(NONE) if (row > UNKNOWN).all() else self._divided(row, size) for row in codes.split(1))
         return torch.cat([row.expand(1, 1, *size) for row in rows])
 
