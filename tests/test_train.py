@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score
 from torchvision.transforms import functional
@@ -210,3 +211,15 @@ def test_exported_latency(cli, runs):
     status, printed = cli("compare", runs / "vit", runs / "resnet", "--onnx")
     assert status == 0
     assert next(line for line in printed.splitlines() if "ONNX Runtime" in line).count(" ms") == 2
+
+
+def test_16_bit_detail_within_one_8_bit_step_is_trained_on_and_scored(tmp_path):
+    for number, values in enumerate(np.random.default_rng(0).integers(29950, 30150, (12, 32, 32), dtype=np.uint16)):
+        folder = tmp_path / "thermal" / ("train" if number < 8 else "val") / "ab"[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(values).save(folder / f"{number}.png")
+    run = attnscope.train(tmp_path / "thermal", "vit-mini", tmp_path / "run", 1, size=32, methods=[])
+    _, stored = run.checkpoint_predictions()
+    found = attnscope.capture(tmp_path / "run" / "best.pt", list(stored.files), methods=[])
+    np.testing.assert_allclose(found.logits, stored.logits, atol=1e-5)
+    assert np.ptp(stored.logits, axis=0).max() > 1e-5

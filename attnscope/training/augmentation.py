@@ -16,12 +16,12 @@ DEGREES, JITTER = 15, 0.2
 
 
 def of_one_image(augment: str, preprocess: Preprocess) -> Callable[[np.ndarray], Tensor]:
-    """From 8-bit [y, x, channel] to the same. RandAugment draws other operations for each image."""
+    """From [y, x, channel] in 0..255 to the same. RandAugment needs 8 bits, and differs for each image."""
     if augment != "heavy":
         return torch.from_numpy
     grey = [round(255 * value) for value in preprocess.mean]
     steps = [
-        Image.fromarray,
+        lambda pixels: Image.fromarray(pixels.round().astype(np.uint8)),
         transforms.RandomHorizontalFlip(),
         transforms.RandAugment(2, 9, interpolation=transforms.InterpolationMode.BILINEAR, fill=grey),
         transforms.PILToTensor(),
@@ -49,7 +49,7 @@ def jittered(pixels: Tensor, brightness: Tensor, contrast: Tensor) -> Tensor:
 
 
 def of_batch(augment: str, pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    """From 8-bit [image, y, x, channel] to the model's input. `mean` and `std` are [channel, 1, 1]."""
+    """From [image, y, x, channel] in 0..255 to the model's input. `mean` and `std` are [channel, 1, 1]."""
     pixels = pixels.permute(0, 3, 1, 2) / 255
     if augment == "basic":
         flip, angle, brightness, contrast = torch.empty(4, len(pixels), device=pixels.device).uniform_(-1, 1)

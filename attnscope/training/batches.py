@@ -1,6 +1,5 @@
 """Training images, augmented, in batches on the device."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,7 +16,7 @@ from attnscope.training.dataset import DecodedImages
 
 
 class PixelBatches(Dataset[Any]):
-    """8-bit [image, y, x, channel] and their labels, indexed by a seed and the rows of one batch."""
+    """[image, y, x, channel] in 0..255 and their labels, indexed by a seed and the rows of one batch."""
 
     def __init__(self, manifest: Manifest, labels: np.ndarray, images: DecodedImages, augment: str) -> None:
         self.manifest, self.labels, self.images, self.augment = manifest, labels, images, augment
@@ -40,7 +39,7 @@ class Loader:
 
     def __init__(self, batches: PixelBatches, batch_size: int, device: torch.device) -> None:
         self._requests: list[tuple[int, list[int]]] = []
-        self._augment, batch_bytes = batches.augment, 3 * batch_size * math.prod(batches.images.preprocess.size)
+        self._augment, batch_bytes = batches.augment, batch_size * batches.images.image_bytes
         settings = {} if batches.are_only_copied else workers.loader_settings(device, batch_bytes)
         # With a generator of its own, starting the loader draws nothing from that of the augmentation.
         settings |= {"persistent_workers": bool(settings), "generator": torch.Generator()}

@@ -1,5 +1,6 @@
 """The images that `train` learns from: listed, checked, read once, and split without leaks."""
 
+import math
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -101,14 +102,26 @@ class DecodedImages:
     preprocess: Preprocess
     cached: dict[str, np.ndarray]
 
+    @property
+    def is_deep(self) -> bool:
+        """Whether there are 16-bit or float files, whose detail may lie within one 8-bit step."""
+        return self.preprocess.levels is not None
+
+    @property
+    def image_bytes(self) -> int:
+        return 3 * math.prod(self.preprocess.size) * (4 if self.is_deep else 1)
+
     def pixels(self, sample: Sample) -> np.ndarray:
-        """8-bit [y, x, channel]"""
+        """[y, x, channel] in 0..255: 8-bit, or floats where the set is deep."""
         if sample.id in self.cached:
             return self.cached[sample.id]
-        return pictures.to_uint8(self.preprocess.pixels(decode.read(Path(sample.path))))
+        pixels = self.preprocess.pixels(decode.read(Path(sample.path)))
+        return np.stack(list(pixels * 255), 2, dtype=np.float32) if self.is_deep else pictures.to_uint8(pixels)
 
     def source(self, manifest: Manifest) -> Source:
-        """For a pass that keeps no pictures, and so needs no file."""
+        """For a pass that keeps no pictures, and so needs no file unless the set is deep."""
+        if self.is_deep:
+            return Source.of_files(manifest).using(self.preprocess)
         return Source(manifest, lambda row: self.pixels(manifest.samples[row]), self.preprocess)
 
     def normalised(self, manifest: Manifest, device: torch.device) -> Source:
@@ -129,8 +142,8 @@ class DecodedImages:
 def decode_all(manifest: Manifest, preprocess: Preprocess, progress: bool) -> tuple[Survey, DecodedImages]:
     """The files that can be read, and their images. The survey's manifest lists the others as skipped."""
     preprocess = replace(preprocess, levels=decode.levels(Path(sample.path) for sample in manifest))
-    fits_in_memory = len(manifest) * 3 * preprocess.size[0] * preprocess.size[1] <= CACHE_BYTES
     images = DecodedImages(preprocess, {})
+    fits_in_memory = len(manifest) * images.image_bytes <= CACHE_BYTES
 
     def attempt(sample: Sample) -> tuple[str, Sample, Thumbnail | InputError]:
         tick(1)
