@@ -111,6 +111,18 @@ def test_a_recurring_mark_is_a_shortcut(plant, share, capsys):
     assert len(found.findings[0].pictures) == 3
 
 
+def test_classes_that_are_symbols_are_only_asked_about(monkeypatch):
+    def with_a_blue_cross_on_the_others(plant, seed, share, plain=images):
+        x, y = plain(plant, seed, share)
+        x[::2] = plain(plant, seed + 10, share)[0][1::2].flip(1)
+        return x, y
+
+    monkeypatch.setattr(f"{__name__}.images", with_a_blue_cross_on_the_others)
+    found, cues = recorded(Detector(), cross)
+    assert cues["mark:0"].kind == cues["mark:1"].kind == "stamp"
+    assert found.verdict == "healthy" and "relies_on" in [finding.name for finding in found.findings]
+
+
 def test_digits_that_change_are_a_shortcut():
     found, cues = recorded(Detector(), number)
     assert found.verdict == "shortcut" and "top" in found.summary and cues["mark:1"].erased.after == 0

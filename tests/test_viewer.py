@@ -221,6 +221,7 @@ def test_a_click_on_a_patch_shows_what_it_attends_to(page, port):
     page.wait_for_url(re.compile("blocks.2"))
     press(page, "Back to the gallery")
     sees(page, "1 to 18 of 48")
+    expect(box(page, "Layer")).to_have_count(1)  # The last page's box stays until this one is drawn.
     expect(box(page, "Layer")).to_have_value("all")
 
 

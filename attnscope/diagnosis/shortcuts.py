@@ -88,13 +88,20 @@ def _why_no_subject(cue: Cue) -> str:
     return ""
 
 
+def _is_a_symbol(cue: Cue, evidence: Evidence) -> bool:
+    """Whether it is one of several classes' stamps that each reach the middle, as where the classes are characters."""
+    stamps = (x for x in (evidence.reliance.cues if evidence.reliance else ()) if x.kind == CueKind.STAMP)
+    central = [x.name for x in stamps if x.box and max(x.box[:2]) < 0.5 < min(x.box[2:])]
+    return cue.name in central and len(central) > 1
+
+
 def standing(cue: Cue, evidence: Evidence) -> str:
     """One of "unused", "subject", "shortcut" and "unclear"."""
     if not is_relied_on(cue):
         return "unused"
     if cue.name in evidence.subject or (cue.kind == CueKind.PATCH and _is_on_regions(cue)):
         return "subject"
-    return "shortcut" if _why_no_subject(cue) else "unclear"
+    return "shortcut" if _why_no_subject(cue) and not _is_a_symbol(cue, evidence) else "unclear"
 
 
 def edits(cue: Cue, task: Task) -> dict[str, list[Picture]]:
