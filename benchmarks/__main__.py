@@ -15,7 +15,7 @@ PARTS = {
         commands.small_folder, commands.large_folder, commands.first_capture, commands.from_files,
         training.training, checks.closing, checks.growth,
         peers.gradcam, peers.attention, peers.to_disk, peers.legrad, paths.scale, paths.start_up,
-        paths.viewer, paths.recorder, paths.other_models, paths.precision,
+        paths.viewer, paths.recorder, paths.small_recorder, paths.other_models, paths.precision,
     )
 }  # fmt: skip
 

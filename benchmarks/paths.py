@@ -122,7 +122,15 @@ def _closing(model, data, work):
 
 
 def recorder(work):
-    for name, side, batches in (("ViT-B", 224, 1), ("ResNet-50", 224, 2), ("vit_mini", 64, 30)):
+    yield from _recorder(work, ("ViT-B", 224, 1), ("ResNet-50", 224, 2))
+
+
+def small_recorder(work):
+    yield from _recorder(work, ("vit_mini", 64, 30))
+
+
+def _recorder(work, *cases):
+    for name, side, batches in cases:
         batches = min(batches * SCALE, 62)
         model, images = timing.model(name, num_classes=10).train(), timing.tensors(96, side)
         data, optimiser = TensorDataset(images, torch.arange(96) % 10), torch.optim.AdamW(model.parameters(), 1e-5)
