@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from attnscope.cli import importing, options
-from attnscope.errors import InputError, first_line, holds_a_run
+from attnscope.errors import InputError, first_line
 
 
 def _output(text: str | None) -> Any:
@@ -79,12 +79,11 @@ def capture(
     with importing.without_collection():
         from attnscope.cli import printing
         from attnscope.data import listing
-        from attnscope.store.folder import Folder
-        from attnscope.store.writer import unfinished
+        from attnscope.store import writer
 
     # Mistakes that can be named before the seconds that torch takes to import.
-    if out and Folder(out).steps() and not Path(model).is_dir() and not unfinished(out):
-        raise holds_a_run(out)
+    if out and not Path(model).is_dir():
+        writer.refuse_a_whole_capture(out)
     manifest = listing.list_images(
         images,
         masks,

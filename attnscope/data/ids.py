@@ -54,10 +54,15 @@ def of_pixels(image: Image.Image | np.ndarray) -> str:
     return digest.hexdigest()[:LENGTH]
 
 
+def of_facts(facts: object) -> str:
+    """Of anything whose `repr` says all of it."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:LENGTH]
+
+
 def of_regions(manifest: Manifest) -> str:
     """One digest for all the masks and shapes, wherever their files lie."""
     regions = [x.region and replace(x.region, mask=x.region.mask and of_file(x.region.mask)) for x in manifest]
-    return hashlib.sha256(repr(regions).encode()).hexdigest()[:LENGTH] if any(regions) else ""
+    return of_facts(regions) if any(regions) else ""
 
 
 def identified(manifest: Manifest) -> Manifest:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
+from attnscope.data import ids
+
 HEAD = re.compile(r"(heads?|head_dist|fc|classifier|classif|last_linear|AuxLogits|aux\d|aux_head)\.")
 VALUES_PER_TENSOR = 32
 
@@ -27,5 +29,4 @@ def spread(tensor: Tensor) -> Tensor:
 
 def of_values(state: Iterable[object]) -> str:
     """A digest of a state dict's values, which changes when the model is trained."""
-    samples = [spread(x).tolist() for x in state if isinstance(x, Tensor) and not x.is_quantized]
-    return hashlib.sha256(repr(samples).encode()).hexdigest()[:24]
+    return ids.of_facts([spread(x).tolist() for x in state if isinstance(x, Tensor) and not x.is_quantized])

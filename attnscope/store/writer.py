@@ -62,6 +62,12 @@ def require_room(path: Path, info: RunInfo, accepts_version_1: bool = False) -> 
         raise holds_a_run(path, f"with {some(differences, 3)}")
 
 
+def refuse_a_whole_capture(path: Path) -> None:
+    """One whose checks were interrupted may go on."""
+    if Folder(path).steps() and not unfinished(path):
+        raise holds_a_run(path)
+
+
 def unfinished(path: Path) -> RunInfo | None:
     """What made the run at `path`, if it was stopped before its end."""
     try:

@@ -20,7 +20,7 @@ from attnscope.engine.inputs import generators
 from attnscope.engine.inputs.source import Source
 from attnscope.engine.tracing.model_output import Output
 from attnscope.engine.tracing.trace import Focus
-from attnscope.errors import InputError, ModelError, holds_a_run
+from attnscope.errors import InputError, ModelError
 from attnscope.models import checkpoint_folders
 from attnscope.models.loaded import Request, Stated
 from attnscope.schema.capture import Capture
@@ -300,8 +300,8 @@ def capture_run(
     is_replay = found is not None and len(found.by_step) > 1
     if is_replay and ranks:
         raise InputError("A folder of checkpoints is captured by one process. Start it without torchrun.")
-    if place and not is_replay and Folder(place).steps() and not writer.unfinished(place):
-        raise holds_a_run(place)
+    if place and not is_replay:
+        writer.refuse_a_whole_capture(place)
     with ExitStack() as undo:
         if ranks and not processes.are_joined():
             processes.join()

@@ -1,6 +1,5 @@
 """Telling one model from another, and a model that has trained on from one that only looks like it."""
 
-import hashlib
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from attnscope.data import ids
 from attnscope.errors import DamagedFile
 from attnscope.models.fingerprint import of_values, spread
 from attnscope.store import codec
@@ -28,7 +28,7 @@ def of_weights(model: nn.Module) -> str:
 
 def of_architecture(model: nn.Module) -> str:
     """A digest that training leaves as it is."""
-    return hashlib.sha256(repr([tuple(x.shape) for x in model.parameters()]).encode()).hexdigest()[:24]
+    return ids.of_facts([tuple(parameter.shape) for parameter in model.parameters()])
 
 
 def weight_sample(model: nn.Module) -> np.ndarray:

@@ -273,11 +273,15 @@ class Job:
         del arrays["targets"]
         return Predictions(arrays, split, self.engine.task, len(rows) < len(source)), skipped
 
+    def _first_views(self, images: int, views: Views) -> int:
+        """None get views where there is no map, or where the model takes several images."""
+        return views.first(images) if self.engine.methods and self.engine.plan.image_count == 1 else 0
+
     def extra_passes(self, images: int, views: Views) -> int:
         """How many more images `across_split` will send through the model, at least."""
         if not self.engine.methods:
             return 0
-        passes = views.first(images) * view_stability.VIEWS if self.engine.plan.image_count == 1 else 0
+        passes = self._first_views(images, views) * view_stability.VIEWS
         if self.faithfulness:
             passes += min(images, SUBSAMPLE) * (len(self.engine.methods) + 1) * faithfulness.PASSES
         return passes
@@ -299,7 +303,7 @@ class Job:
             for name, values in scores.items():
                 found.setdefault(f"metrics/{name}", np.full(len(order), np.nan, np.float32))[rows] = values
 
-        done, wanted = 0, views.first(len(order)) if self.engine.methods and self.engine.plan.image_count == 1 else 0
+        done, wanted = 0, self._first_views(len(order), views)
         while rows := sorted(order[done:wanted]):
             scores = view_stability.view_stability(self.engine, *self._subsample(source, arrays, rows))
             keep(rows, scores)
