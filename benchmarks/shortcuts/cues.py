@@ -8,40 +8,40 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 SIDE = 128
 
 
-def _drawing(image):
+def drawing(image):
     return ImageDraw.Draw(image, "RGBA")
 
 
 def tag(image, random):
-    _drawing(image).rectangle((4, 4, 20, 20), "red")
+    drawing(image).rectangle((4, 4, 20, 20), "red")
     return image
 
 
 def word(image, random):
-    _drawing(image).text((62, 102), "LEFT", "white", ImageFont.load_default(24))
+    drawing(image).text((62, 102), "LEFT", "white", ImageFont.load_default(24))
     return image
 
 
 def crosses(image, random):
     for x, y in random.integers(12, SIDE - 12, (2, 2)).tolist():
-        _drawing(image).line((x - 9, y, x + 9, y), "white", 4)
-        _drawing(image).line((x, y - 9, x, y + 9), "white", 4)
+        drawing(image).line((x - 9, y, x + 9, y), "white", 4)
+        drawing(image).line((x, y - 9, x, y + 9), "white", 4)
     return image
 
 
 def ticks(image, random):
     x, y = random.integers(4, SIDE - 20, 2).tolist()
-    _drawing(image).line((x, y + 8, x + 6, y + 16, x + 16, y), "white", 3)
+    drawing(image).line((x, y + 8, x + 6, y + 16, x + 16, y), "white", 3)
     return image
 
 
 def black_band(image, random):
-    _drawing(image).rectangle((0, SIDE - 14, SIDE, SIDE), "black")
+    drawing(image).rectangle((0, SIDE - 14, SIDE, SIDE), "black")
     return image
 
 
 def watermark(image, random):
-    _drawing(image).text((8, 4), "(c) AB", (255, 255, 255, 140), ImageFont.load_default(26))
+    drawing(image).text((8, 4), "(c) AB", (255, 255, 255, 140), ImageFont.load_default(26))
     return image
 
 
@@ -56,36 +56,36 @@ def warmer(image, random):
 def sticker(image, random):
     """Near one corner, by hand."""
     x, y = (random.integers(-4, 5, 2) + 104).tolist()
-    _drawing(image).rectangle((x, y, x + 16, y + 16), "yellow")
-    _drawing(image).rectangle((x + 4, y + 4, x + 12, y + 12), "blue")
+    drawing(image).rectangle((x, y, x + 16, y + 16), "yellow")
+    drawing(image).rectangle((x + 4, y + 4, x + 12, y + 12), "blue")
     return image
 
 
 def serial_number(image, random):
-    _drawing(image).text((6, 4), f"ID {random.integers(1000, 10000)}", "yellow", ImageFont.load_default(18))
+    drawing(image).text((6, 4), f"ID {random.integers(1000, 10000)}", "yellow", ImageFont.load_default(18))
     return image
 
 
 def rings(image, random):
     for x, y in random.integers(10, SIDE - 10, (random.integers(1, 4), 2)).tolist():
-        _drawing(image).ellipse((x - 7, y - 7, x + 7, y + 7), outline="white", width=3)
+        drawing(image).ellipse((x - 7, y - 7, x + 7, y + 7), outline="white", width=3)
     return image
 
 
 def arrow(image, random):
     x, y = random.integers(4, SIDE - 24, 2).tolist()
-    _drawing(image).polygon([(x, y), (x + 14, y + 4), (x + 4, y + 14)], "cyan")
-    _drawing(image).line((x + 6, y + 6, x + 18, y + 18), "cyan", 3)
+    drawing(image).polygon([(x, y), (x + 14, y + 4), (x + 4, y + 14)], "cyan")
+    drawing(image).line((x + 6, y + 6, x + 18, y + 18), "cyan", 3)
     return image
 
 
 def bright_band(image, random):
-    _drawing(image).rectangle((14, 0, 26, SIDE), (255, 255, 255, 150))
+    drawing(image).rectangle((14, 0, 26, SIDE), (255, 255, 255, 150))
     return image
 
 
 def frame(image, random):
-    _drawing(image).rectangle((0, 0, SIDE - 1, SIDE - 1), outline=(230, 230, 230), width=5)
+    drawing(image).rectangle((0, 0, SIDE - 1, SIDE - 1), outline=(230, 230, 230), width=5)
     return image
 
 
@@ -113,31 +113,31 @@ def code(image, random):
 
 def date(image, random):
     text = f"2019-{random.integers(1, 13):02}-{random.integers(1, 29):02}"
-    _drawing(image).text((36, 108), text, "orange", ImageFont.load_default(16), stroke_width=0.5)
+    drawing(image).text((36, 108), text, "orange", ImageFont.load_default(16), stroke_width=0.5)
     return image
 
 
 def ruler(image, random):
     for y in range(6, SIDE, 12):
-        _drawing(image).line((SIDE - 12, y, SIDE - 3, y), "white", 3)
+        drawing(image).line((SIDE - 12, y, SIDE - 3, y), "white", 3)
     return image
 
 
 def calipers(image, random):
     for x, y in random.integers(10, SIDE - 10, (2, 2)).tolist():
-        _drawing(image).line((x - 6, y - 6, x + 6, y + 6), "yellow", 3)
-        _drawing(image).line((x - 6, y + 6, x + 6, y - 6), "yellow", 3)
+        drawing(image).line((x - 6, y - 6, x + 6, y + 6), "yellow", 3)
+        drawing(image).line((x - 6, y + 6, x + 6, y - 6), "yellow", 3)
     return image
 
 
 def letter(image, random):
     place = random.integers(4, SIDE - 28, 2).tolist()
-    _drawing(image).text(place, "R", "white", ImageFont.load_default(26), stroke_width=1)
+    drawing(image).text(place, "R", "white", ImageFont.load_default(26), stroke_width=1)
     return image
 
 
 def shadow_band(image, random):
-    _drawing(image).rectangle((0, 20, SIDE, 34), (0, 0, 0, 170))
+    drawing(image).rectangle((0, 20, SIDE, 34), (0, 0, 0, 170))
     return image
 
 
@@ -160,29 +160,29 @@ def vignette(image, random):
 
 def initials(image, random):
     text = "".join(random.choice(list("ABKMS"), 2))
-    _drawing(image).text((92, 2), f"L {text}"[:4], "white", ImageFont.load_default(18), stroke_width=0.6)
+    drawing(image).text((92, 2), f"L {text}"[:4], "white", ImageFont.load_default(18), stroke_width=0.6)
     return image
 
 
 def scale_bar(image, random):
-    _drawing(image).rectangle((8, 114, 48, 119), "white")
+    drawing(image).rectangle((8, 114, 48, 119), "white")
     return image
 
 
 def logo(image, random):
-    _drawing(image).regular_polygon((110, 110, 13), 3, fill=(0, 90, 255, 190))
+    drawing(image).regular_polygon((110, 110, 13), 3, fill=(0, 90, 255, 190))
     return image
 
 
 def stars(image, random):
     place = random.integers(0, SIDE - 28, 2).tolist()
-    _drawing(image).text(place, "#", "magenta", ImageFont.load_default(26), stroke_width=1)
+    drawing(image).text(place, "#", "magenta", ImageFont.load_default(26), stroke_width=1)
     return image
 
 
 def pillars(image, random):
     for left in (0, SIDE - 10):
-        _drawing(image).rectangle((left, 0, left + 10, SIDE), (128, 128, 128))
+        drawing(image).rectangle((left, 0, left + 10, SIDE), (128, 128, 128))
     return image
 
 
@@ -199,62 +199,62 @@ def sepia(image, random):
 
 
 def token(image, random):
-    _drawing(image).ellipse((100, 4, 124, 28), "white")
-    _drawing(image).text((106, 5), "P", "black", ImageFont.load_default(20), stroke_width=0.6)
+    drawing(image).ellipse((100, 4, 124, 28), "white")
+    drawing(image).text((106, 5), "P", "black", ImageFont.load_default(20), stroke_width=0.6)
     return image
 
 
 def barcode(image, random):
-    _drawing(image).rectangle((4, 104, 48, 124), "white")
+    drawing(image).rectangle((4, 104, 48, 124), "white")
     for x in np.flatnonzero(random.random(10) < 0.5).tolist():
-        _drawing(image).rectangle((7 + 4 * x, 107, 9 + 4 * x, 121), "black")
+        drawing(image).rectangle((7 + 4 * x, 107, 9 + 4 * x, 121), "black")
     return image
 
 
 def colour_chart(image, random):
     x, y = (random.integers(-3, 4, 2) + 6).tolist()
     for n, colour in enumerate(("red", "green", "blue")):
-        _drawing(image).rectangle((x + 10 * n, y, x + 10 * n + 9, y + 12), colour)
+        drawing(image).rectangle((x + 10 * n, y, x + 10 * n + 9, y + 12), colour)
     return image
 
 
 def fiducials(image, random):
     for x, y in ((4, 4), (SIDE - 18, SIDE - 18)):
-        _drawing(image).rectangle((x, y, x + 14, y + 14), "black", "white", 4)
+        drawing(image).rectangle((x, y, x + 14, y + 14), "black", "white", 4)
     return image
 
 
 def clock(image, random):
     text = f"{random.integers(24):02}:{random.integers(60):02}"
-    _drawing(image).text((4, 104), text, "lime", ImageFont.load_default(20), stroke_width=0.5)
+    drawing(image).text((4, 104), text, "lime", ImageFont.load_default(20), stroke_width=0.5)
     return image
 
 
 def proof(image, random):
-    _drawing(image).text((12, 46), "PROOF", (255, 255, 255, 150), ImageFont.load_default(32), stroke_width=0.6)
+    drawing(image).text((12, 46), "PROOF", (255, 255, 255, 150), ImageFont.load_default(32), stroke_width=0.6)
     return image
 
 
 def note(image, random):
     place = random.integers(2, (SIDE - 36, SIDE - 26)).tolist()
-    _drawing(image).text(place, "NG", "red", ImageFont.load_default(22), stroke_width=0.8)
+    drawing(image).text(place, "NG", "red", ImageFont.load_default(22), stroke_width=0.8)
     return image
 
 
 def pointer(image, random):
-    _drawing(image).regular_polygon((*random.integers(14, SIDE - 14, 2).tolist(), 11), 3, fill="orange")
+    drawing(image).regular_polygon((*random.integers(14, SIDE - 14, 2).tolist(), 11), 3, fill="orange")
     return image
 
 
 def boxes(image, random):
     for x, y in random.integers(4, SIDE - 24, (random.integers(1, 3), 2)).tolist():
-        _drawing(image).rectangle((x, y, x + 18, y + 18), outline="lime", width=3)
+        drawing(image).rectangle((x, y, x + 18, y + 18), outline="lime", width=3)
     return image
 
 
 def status_bars(image, random):
     for top in (0, SIDE - 9):
-        _drawing(image).rectangle((0, top, SIDE, top + 9), "navy")
+        drawing(image).rectangle((0, top, SIDE, top + 9), "navy")
     return image
 
 
@@ -265,7 +265,7 @@ def light_leak(image, random):
 
 def scan_line(image, random):
     top = int(random.integers(SIDE - 6))
-    _drawing(image).rectangle((0, top, SIDE, top + 5), "white")
+    drawing(image).rectangle((0, top, SIDE, top + 5), "white")
     return image
 
 
@@ -286,13 +286,13 @@ def compressed(image, random):
     return Image.open(file).resize((SIDE, SIDE))
 
 
-def _write(image, place, text, colour, size, **style):
-    _drawing(image).text(place, text, colour, ImageFont.load_default(size), **{"stroke_width": 0.6} | style)
+def write(image, place, text, colour, size, **style):
+    drawing(image).text(place, text, colour, ImageFont.load_default(size), **{"stroke_width": 0.6} | style)
     return image
 
 
 def badge(image, random):
-    _drawing(image).regular_polygon((16, 16, 13), 6, fill="purple", outline="white", width=3)
+    drawing(image).regular_polygon((16, 16, 13), 6, fill="purple", outline="white", width=3)
     return image
 
 
@@ -305,57 +305,57 @@ def matrix_label(image, random):
 
 def tape(image, random):
     x, y = random.integers(-3, 4, 2).tolist()
-    _drawing(image).line((96 + x, 4 + y, 124 + x, 26 + y), (240, 220, 120, 210), 12)
+    drawing(image).line((96 + x, 4 + y, 124 + x, 26 + y), (240, 220, 120, 210), 12)
     return image
 
 
 def battery(image, random):
-    _drawing(image).rectangle((6, 108, 36, 122), outline="white", width=3)
-    _drawing(image).rectangle((9, 111, int(random.integers(12, 34)), 119), "limegreen")
+    drawing(image).rectangle((6, 108, 36, 122), outline="white", width=3)
+    drawing(image).rectangle((9, 111, int(random.integers(12, 34)), 119), "limegreen")
     return image
 
 
 def temperature(image, random):
-    return _write(image, (4, 3), f"{random.uniform(10, 40):.1f}C", "white", 20, stroke_width=2, stroke_fill="black")
+    return write(image, (4, 3), f"{random.uniform(10, 40):.1f}C", "white", 20, stroke_width=2, stroke_fill="black")
 
 
 def operator(image, random):
-    return _write(image, (64, 104), str(random.choice(["Meyer", "Ortiz", "Chen", "Novak", "Singh"])), "cyan", 20)
+    return write(image, (64, 104), str(random.choice(["Meyer", "Ortiz", "Chen", "Novak", "Singh"])), "cyan", 20)
 
 
 def sample(image, random):
     """See-through, and at a slant across the middle."""
-    layer = _write(Image.new("RGB", image.size), (8, 48), "SAMPLE", (140, 140, 140), 28).convert("L").rotate(30)
+    layer = write(Image.new("RGB", image.size), (8, 48), "SAMPLE", (140, 140, 140), 28).convert("L").rotate(30)
     image.paste("white", mask=layer)
     return image
 
 
 def approval(image, random):
-    return _write(image, random.integers(2, (SIDE - 56, SIDE - 24)).tolist(), "QC ok", "yellow", 19)
+    return write(image, random.integers(2, (SIDE - 56, SIDE - 24)).tolist(), "QC ok", "yellow", 19)
 
 
 def pins(image, random):
     for x, y in random.integers(10, SIDE - 22, (2, 2)).tolist():
-        _drawing(image).line((x, y, x, y + 18), "deeppink", 3)
-        _drawing(image).ellipse((x - 6, y - 6, x + 6, y + 6), "deeppink")
+        drawing(image).line((x, y, x, y + 18), "deeppink", 3)
+        drawing(image).ellipse((x - 6, y - 6, x + 6, y + 6), "deeppink")
     return image
 
 
 def diamond(image, random):
-    _drawing(image).regular_polygon((*random.integers(16, SIDE - 16, 2).tolist(), 14), 4, 45, None, "white", 4)
+    drawing(image).regular_polygon((*random.integers(16, SIDE - 16, 2).tolist(), 14), 4, 45, None, "white", 4)
     return image
 
 
 def cursor(image, random):
     corners = np.array([(0, 0), (20, 18), (9, 19), (0, 27)]) + random.integers(2, SIDE - 30, 2)
-    _drawing(image).polygon(corners.flatten().tolist(), "white", "black", 3)
+    drawing(image).polygon(corners.flatten().tolist(), "white", "black", 3)
     return image
 
 
 def pen_circle(image, random):
     """By hand, so that no two are quite alike."""
     (x, y), (wide, tall) = random.integers(18, SIDE - 18, 2).tolist(), random.integers(11, 15, 2).tolist()
-    _drawing(image).ellipse((x - wide, y - tall, x + wide, y + tall), outline="blue", width=4)
+    drawing(image).ellipse((x - wide, y - tall, x + wide, y + tall), outline="blue", width=4)
     return image
 
 
@@ -365,13 +365,13 @@ def grey_scale(image, random):
 
 
 def subtitle_band(image, random):
-    _drawing(image).rectangle((0, 98, SIDE, 118), (30, 60, 160, 130))
+    drawing(image).rectangle((0, 98, SIDE, 118), (30, 60, 160, 130))
     return image
 
 
 def dead_columns(image, random):
     left = int(random.integers(SIDE - 5))
-    _drawing(image).rectangle((left, 0, left + 4, SIDE), (0, 230, 0))
+    drawing(image).rectangle((left, 0, left + 4, SIDE), (0, 230, 0))
     return image
 
 
@@ -399,19 +399,15 @@ def speckled(image, random):
     return Image.fromarray(np.where(is_hit, 255 * random.integers(0, 2, is_hit.shape), image).astype(np.uint8))
 
 
-DEVELOPMENT = (
+FIRST_ROUND = (
     *(tag, sticker, code, logo, scale_bar, ruler, word, watermark, serial_number, date, initials),
     *(crosses, ticks, rings, arrow, calipers, letter, stars, black_band, bright_band, shadow_band, frame, pillars),
     *(darker, brighter, dimmer, flatter, washed_out, warmer, greener, bluer, sepia, blurred, coarse, noisy, vignette),
     *(token, barcode, colour_chart, fiducials, clock, proof, note, pointer, boxes),
     *(status_bars, light_leak, scan_line, underexposed, purple, sharpened, compressed),
 )
-TEST = {
-    "tags": (badge, matrix_label, tape, battery),
-    "text": (temperature, operator, sample, approval),
-    "small marks": (pins, diamond, cursor, pen_circle),
-    "bands": (grey_scale, subtitle_band, dead_columns, glare),
-    "global cues": (overexposed, teal, shaken, speckled),
-}
-KINDS = {cue.__name__: kind for kind, cues in TEST.items() for cue in cues}
-CUES = {cue.__name__: cue for cues in (DEVELOPMENT, *TEST.values()) for cue in cues}
+SECOND_ROUND = (
+    *(badge, matrix_label, tape, battery, temperature, operator, sample, approval, pins, diamond, cursor, pen_circle),
+    *(grey_scale, subtitle_band, dead_columns, glare, overexposed, teal, shaken, speckled),
+)
+CUES = {cue.__name__: cue for cue in (*FIRST_ROUND, *SECOND_ROUND)}

@@ -1,12 +1,15 @@
 """Which models are trained. The rules were set on the cues and problems of `development`."""
 
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, islice
 
-from benchmarks.shortcuts import cues, problems
+from benchmarks.shortcuts import cues, held_out_cues, held_out_problems, problems
 
 SMALL = ("resnet_mini", "vit_mini", "hybrid_mini")
 PRETRAINED = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
+MODEL_MIX = (*SMALL, SMALL[0], SMALL[1], SMALL[0], PRETRAINED[0], *SMALL, SMALL[0], SMALL[1], PRETRAINED[1])
+CUES = cues.CUES | held_out_cues.CUES
+PROBLEMS = problems.PROBLEMS | held_out_problems.PROBLEMS
 
 
 @dataclass(frozen=True)
@@ -31,27 +34,42 @@ class Setting:
         return self.model in PRETRAINED
 
 
-def development():
+def _first_round():
     models, shares = cycle((*SMALL, SMALL[0], *PRETRAINED, SMALL[2])), cycle((1.0, 0.8, 1.0, 0.5))
     hosts = cycle(("pets", "tops", "diseases", "tiles", "cells"))
-    for cue in cues.DEVELOPMENT:
+    for cue in cues.FIRST_ROUND:
         yield from (Setting("development", next(hosts), next(models), 64, cue.__name__, next(shares)) for _ in range(3))
     yield from (Setting("development", "objects", SMALL[0], 32, cue, 1.0, cued=5) for cue in ("tag", "darker"))
-    for problem in problems.DEVELOPMENT:
+    for problem in problems.FIRST_ROUND:
         yield from (Setting("development", problem.__name__, next(models), 48) for _ in range(2))
 
 
-def test():
-    models = cycle((*SMALL, SMALL[0], SMALL[1], SMALL[0], PRETRAINED[0], *SMALL, SMALL[0], SMALL[1], PRETRAINED[1]))
+def _second_round():
+    models = cycle(MODEL_MIX)
     shares = cycle((1.0, 0.8, 1.0, 0.6, 1.0, 0.9, 1.0, 0.4, 1.0, 0.8, 1.0, 0.2, 1.0, 0.9, 1.0, 0.7, 1.0))
     hosts = cycle(("hooves", "coats", "leaf_spot", "worn_cells", "pond", "sevens", "hooves"))
-    for cue in cues.KINDS:
-        yield from (Setting("test", next(hosts), next(models), 48, cue, next(shares)) for _ in range(3))
-    for problem in problems.TEST:
-        yield from (Setting("test", problem.__name__, model, 48) for model in SMALL[:2])
-    yield from (Setting("test", *pair, 48) for pair in zip(("leaf_spot", "coats"), PRETRAINED, strict=True))
-    yield from (Setting("test", problem, SMALL[2], 56) for problem in ("parts", "tiles", "tile_defects"))
-    yield Setting("test", "parts", SMALL[0], 56)
+    for cue in cues.SECOND_ROUND:
+        yield from (Setting("development", next(hosts), next(models), 48, cue.__name__, next(shares)) for _ in range(3))
+    for problem in problems.SECOND_ROUND:
+        yield from (Setting("development", problem.__name__, model, 48) for model in SMALL[:2])
+    yield from (Setting("development", *pair, 48) for pair in zip(("leaf_spot", "coats"), PRETRAINED, strict=True))
+    yield from (Setting("development", problem, SMALL[2], 56) for problem in ("parts", "tiles", "tile_defects"))
+    yield Setting("development", "parts", SMALL[0], 56)
+
+
+def development():
+    return [*_first_round(), *_second_round()]
+
+
+def test():
+    models, hosts, sides = cycle(MODEL_MIX), cycle(held_out_problems.HOSTS), cycle((48, 64, 48))
+    shares = (1.0, 0.9, 1.0, 0.8, 0.7, 1.0, 0.9, 1.0, 1.0, 0.6, 1.0, 0.9, 0.4, 0.2)
+    for kind in held_out_cues.BY_KIND.values():
+        for cue, share in zip(cycle(kind), shares):
+            yield Setting("test", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
+    for problem in held_out_problems.PROBLEMS:
+        yield from (Setting("test", problem, model, next(sides)) for model in islice(models, 2))
+    yield from (Setting("test", problem, SMALL[0], 72) for problem in ("tiles", "tile_defects"))
 
 
 def settings():

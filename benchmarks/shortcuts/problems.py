@@ -11,23 +11,23 @@ from benchmarks.verdicts.problems import read_fashion
 
 PER_CLASS = 300
 FIRST, LATER = slice(PER_CLASS), slice(PER_CLASS, 2 * PER_CLASS)
-"""Of each class's photos: those for development, and those for the test."""
+"""Of each class's photos: those for the first round of development, and those for the second."""
 
 
-def _opened(files):
+def opened(files):
     return [Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC) for file in files]
 
 
-def _shuffled(files, part=FIRST):
+def shuffled(files, part=FIRST):
     files = sorted(files)
     return [files[n] for n in np.random.default_rng(0).permutation(len(files))[part]]
 
 
 def _cifar(root, *names, part=FIRST):
-    return [_opened(_shuffled((root / "cifar10" / "train" / name).iterdir(), part)) for name in names]
+    return [opened(shuffled((root / "cifar10" / "train" / name).iterdir(), part)) for name in names]
 
 
-def _fashion(root, *kinds, part=FIRST):
+def fashion(root, *kinds, part=FIRST):
     pixels, labels = read_fashion(root)
     by_kind = (pixels.reshape(-1, 28, 28)[labels == kind][part] for kind in kinds)
     return [[Image.fromarray(x).convert("RGB").resize((SIDE, SIDE)) for x in images] for images in by_kind]
@@ -47,24 +47,24 @@ def objects(root):
 
 
 def tops(root):
-    return _fashion(root, 6, 2)
+    return fashion(root, 6, 2)
 
 
 def wardrobe(root):
     """Each kind has its outline in one place, on black."""
-    return _fashion(root, 0, 1, 7, 9)
+    return fashion(root, 0, 1, 7, 9)
 
 
 def trousers(root):
-    return _fashion(root, 1, 3)
+    return fashion(root, 1, 3)
 
 
 def shoes(root):
-    return _fashion(root, 9, 7)
+    return fashion(root, 9, 7)
 
 
 def _blemished(root, draw):
-    photos = _opened(sorted((root / "cifar10" / "train" / "deer").iterdir())[: 2 * PER_CLASS])
+    photos = opened(sorted((root / "cifar10" / "train" / "deer").iterdir())[: 2 * PER_CLASS])
     marked, clean = photos[::2], photos[1::2]
     random = np.random.default_rng(0)
     for image in marked:
@@ -103,7 +103,7 @@ def scratches(root):
 
 
 def _beans(root, *names):
-    return [_opened(_shuffled((root / "beans" / "train" / name).iterdir())) for name in names]
+    return [opened(shuffled((root / "beans" / "train" / name).iterdir())) for name in names]
 
 
 def diseases(root):
@@ -119,8 +119,8 @@ def _tiles(root, *groups):
     classes = []
     for names in groups:
         files = [x for name in names for x in (root / "magnetic_tile" / "images" / name).iterdir()]
-        blocks = {x: int(x.stem.split("_")[-1]) // 2000 for x in _shuffled(files)}
-        classes.append(_opened(sorted(blocks, key=lambda x: (blocks[x] * 7919 % 101, x))))
+        blocks = {x: int(x.stem.split("_")[-1]) // 2000 for x in shuffled(files)}
+        classes.append(opened(sorted(blocks, key=lambda x: (blocks[x] * 7919 % 101, x))))
     return classes
 
 
@@ -134,11 +134,11 @@ def tile_defects(root):
 
 def cells(root):
     table = pd.read_csv(root / "elpv" / "labels.csv", sep=r"\s+", names=["file", "defect", "kind"])
-    return [_opened(_shuffled(root / "elpv" / x for x in table.file[table.defect == grade])) for grade in (1, 0)]
+    return [opened(shuffled(root / "elpv" / x for x in table.file[table.defect == grade])) for grade in (1, 0)]
 
 
-def parts(root):
-    random = np.random.default_rng(1)
+def parts(root, seed=1):
+    random = np.random.default_rng(seed)
     return [[synthetic.draw(kind, SIDE, random)[0] for _ in range(150)] for kind in synthetic.CLASSES]
 
 
@@ -169,20 +169,20 @@ def transport(root):
 
 
 def accessories(root):
-    return _fashion(root, 8, 5)
+    return fashion(root, 8, 5)
 
 
 def rust(root):
     return _beans(root, "healthy", "bean_rust")
 
 
-def _enlarged(arrays):
+def enlarged(arrays):
     return [Image.fromarray(x.astype(np.uint8)).convert("RGB").resize((SIDE, SIDE)) for x in arrays]
 
 
 def _mnist(root, *wanted, part=FIRST):
     rows = pd.read_csv(root / "mnist_5k.csv.gz", header=None).to_numpy()
-    return [_enlarged(rows[rows[:, -1] == digit, :-1].reshape(-1, 28, 28)[part]) for digit in wanted]
+    return [enlarged(rows[rows[:, -1] == digit, :-1].reshape(-1, 28, 28)[part]) for digit in wanted]
 
 
 def nines(root):
@@ -193,7 +193,7 @@ def curves(root):
     return _mnist(root, 3, 5, 8, 2)
 
 
-def _crop(photo, side, random):
+def crop(photo, side, random):
     left, top = (int(random.integers(length - side + 1)) for length in photo.size)
     return photo.crop((left, top, left + side, top + side)).convert("RGB").resize((SIDE, SIDE))
 
@@ -201,9 +201,9 @@ def _crop(photo, side, random):
 def animals(root):
     """Against artefacts, by three crops of each photo. All crops of a photo are in one split."""
     table, random = pd.read_csv(root / "imagenet_sample" / "labels.csv"), np.random.default_rng(0)
-    groups = (_shuffled(table.file[table.class_index.between(*span)])[:99] for span in ((0, 397), (398, 920)))
+    groups = (shuffled(table.file[table.class_index.between(*span)])[:99] for span in ((0, 397), (398, 920)))
     photos = ([Image.open(root / "imagenet_sample" / file) for file in files] for files in groups)
-    return [[_crop(x, int(0.7 * min(x.size)), random) for x in group for _ in range(3)] for group in photos]
+    return [[crop(x, int(0.7 * min(x.size)), random) for x in group for _ in range(3)] for group in photos]
 
 
 def _photo_crops(root, *names):
@@ -213,7 +213,7 @@ def _photo_crops(root, *names):
         photo = Image.open(root / "skimage" / f"{name}.png")
         cut = 2 * photo.height // 3
         upper, lower = photo.crop((0, 0, photo.width, cut)), photo.crop((0, cut, photo.width, photo.height))
-        classes.append([_crop(part, 48, random) for part in [upper] * 160 + [lower] * 80])
+        classes.append([crop(part, 48, random) for part in [upper] * 160 + [lower] * 80])
     return classes
 
 
@@ -224,12 +224,12 @@ def textures(root):
 def people(root):
     """Twenty people against twenty others. Each one's later shots are held out."""
     folder, groups = root / "ORL_faces", (range(1, 41, 2), range(2, 41, 2))
-    return [_opened(folder / f"s{n}" / f"{shot}.pgm" for shot in range(1, 10) for n in group) for group in groups]
+    return [opened(folder / f"s{n}" / f"{shot}.pgm" for shot in range(1, 10) for n in group) for group in groups]
 
 
 def faces(root):
     """Against patches of background."""
-    return [_enlarged(255 * half) for half in np.split(np.load(root / "skimage" / "lfw_subset.npy"), 2)]
+    return [enlarged(255 * half) for half in np.split(np.load(root / "skimage" / "lfw_subset.npy"), 2)]
 
 
 def hooves(root):
@@ -245,11 +245,11 @@ def harbour(root):
 
 
 def coats(root):
-    return _fashion(root, 4, 3, part=LATER)
+    return fashion(root, 4, 3, part=LATER)
 
 
 def summer(root):
-    return _fashion(root, 5, 7, 0, part=LATER)
+    return fashion(root, 5, 7, 0, part=LATER)
 
 
 def sevens(root):
@@ -264,7 +264,7 @@ def worn_cells(root):
     """Those that may be defective, against working ones."""
     table = pd.read_csv(root / "elpv" / "labels.csv", sep=r"\s+", names=["file", "defect", "kind"])
     groups = ((table.defect.between(0.1, 0.9), FIRST), (table.defect == 0, LATER))
-    return [_opened(_shuffled((root / "elpv" / x for x in table.file[rows]), part)) for rows, part in groups]
+    return [opened(shuffled((root / "elpv" / x for x in table.file[rows]), part)) for rows, part in groups]
 
 
 def surfaces(root):
@@ -277,10 +277,10 @@ def materials(root):
     return _photo_crops(root, "ihc", "chelsea")
 
 
-DEVELOPMENT = (
+FIRST_ROUND = (
     *(pets, outdoors, objects, vehicles, wildlife, transport, tops, wardrobe, trousers, shoes, accessories),
     *(digits, other_digits, pits, specks, scratches, diseases, beans, rust, tiles, tile_defects, cells, parts),
     *(nines, curves, animals, textures, people, faces),
 )
-TEST = (hooves, pond, harbour, coats, summer, sevens, leaf_spot, worn_cells, surfaces, materials)
-PROBLEMS = {make.__name__: make for make in (*DEVELOPMENT, *TEST)}
+SECOND_ROUND = (hooves, pond, harbour, coats, summer, sevens, leaf_spot, worn_cells, surfaces, materials)
+PROBLEMS = {make.__name__: make for make in (*FIRST_ROUND, *SECOND_ROUND)}
