@@ -61,6 +61,20 @@ def development():
     return [*_first_round(), *_second_round()]
 
 
+def _top_up():
+    """More of the kinds on which too few models cheated. They were added before any verdict was seen."""
+    models, hosts = cycle((SMALL[0], SMALL[2], SMALL[0], PRETRAINED[1], SMALL[2])), cycle(held_out_problems.HARDEST)
+    sides = cycle((64, 48))
+    for kind, shares in (
+        ("tags", (0.5, 1.0, 0.7)),
+        ("text", (0.6, 0.8)),
+        ("small marks", (1.0, 0.6, 0.7, 0.8, 1.0, 0.9, 1.0)),
+        ("bands", (1.0, 0.5, 0.8)),
+    ):
+        for cue, share in zip(cycle(reversed(held_out_cues.BY_KIND[kind])), shares):
+            yield Setting("test", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
+
+
 def test():
     models, hosts, sides = cycle(MODEL_MIX), cycle(held_out_problems.HOSTS), cycle((48, 64, 48))
     shares = (1.0, 0.9, 1.0, 0.8, 0.7, 1.0, 0.9, 1.0, 1.0, 0.6, 1.0, 0.9, 0.4, 0.2)
@@ -70,6 +84,7 @@ def test():
     for problem in held_out_problems.PROBLEMS:
         yield from (Setting("test", problem, model, next(sides)) for model in islice(models, 2))
     yield from (Setting("test", problem, SMALL[0], 72) for problem in ("tiles", "tile_defects"))
+    yield from _top_up()
 
 
 def settings():

@@ -184,5 +184,6 @@ def other_parts(root):
 
 HOSTS = (mountains, farmyard, lobes, headings, garden, shirts, specimens, freight, headings, lobes, farmyard)
 """In turn, these get the cues."""
+HARDEST = (headings, garden, freight, mountains)
 HONEST_ONLY = (hindbrain, passers_by, undergrowth, tablets, cloth, solder, other_parts)
 PROBLEMS = {make.__name__: make for make in (*HOSTS, *HONEST_ONLY)}
