@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,10 @@ from PIL import Image, ImageEnhance
 from attnscope.data import synthetic
 
 COPIED_SHARE = 0.1
+PHOTOS = (
+    "astronaut", "brick", "camera", "cell", "chelsea", "coffee", "coins", "grass", "gravel", "hubble_deep_field", "ihc",
+    "moon", "motorcycle_left", "retina", "rocket",
+)  # fmt: skip
 
 
 def _cropped(image, random, least, most):
@@ -67,21 +72,44 @@ def _synthetic(seed):
     return [synthetic.draw(kind, 64, random)[0] for kind in synthetic.CLASSES * 200]
 
 
+def _digits(data, count):
+    rows = np.loadtxt(data / "mnist_5k.csv.gz", np.uint8, delimiter=",")
+    return [Image.fromarray(row[:-1].reshape(28, 28)) for row in np.random.default_rng(0).permutation(rows)[:count]]
+
+
+def _crops(folder, side=128):
+    """Squares of scikit-image's photographs that do not overlap."""
+    for name in PHOTOS:
+        with Image.open(next(folder.glob(f"{name}.*"))) as photo:
+            for left, top in product(*(range(0, length - side + 1, side) for length in photo.size)):
+                yield photo.crop((left, top, left + side, top + side))
+
+
+def _unused_cifar(data):
+    return sorted(set(_files(data / "cifar10/train", 4000)) - set(_files(data / "cifar10/train", 2000)))
+
+
 TUNING = {
     "cifar10-train": lambda data: _files(data / "cifar10/train", 2000),
+    "cifar10-val": lambda data: _files(data / "cifar10/val"),
     "fashion-train": lambda data: fashion(data, "train", 2000),
-    "elpv-first-half": lambda data: _files(data / "elpv")[:1312],
-    "magnetic-tile": lambda data: _files(data / "magnetic_tile/images"),
+    "fashion-test": lambda data: fashion(data, "t10k", 2000),
+    "beans": lambda data: _files(data / "beans"),
+    "imagenet-sample": lambda data: _files(data / "imagenet_sample"),
     "synthetic": lambda data: _synthetic(0),
+    "elpv-first-half": lambda data: _files(data / "elpv")[:1312],
+    "elpv-second-half": lambda data: _files(data / "elpv")[1312:],
+    "magnetic-tile": lambda data: _files(data / "magnetic_tile/images"),
 }
 """The sets that the rules were chosen on."""
 SCORING = {
-    "beans": lambda data: _files(data / "beans"),
-    "imagenet-sample": lambda data: _files(data / "imagenet_sample"),
-    "cifar10-val": lambda data: _files(data / "cifar10/val"),
-    "fashion-test": lambda data: fashion(data, "t10k", 2000),
-    "elpv-second-half": lambda data: _files(data / "elpv")[1312:],
+    "orl-faces": lambda data: map(Image.open, sorted((data / "ORL_faces").rglob("*.pgm"))),
+    "mnist": lambda data: _digits(data, 2000),
+    "photo-crops": lambda data: _crops(data / "skimage"),
+    "cifar10-unused": _unused_cifar,
+    "fashion-unused": lambda data: fashion(data, "t10k", 4000)[2000:],
 }
+"""They set no rule, and are planted with a seed of their own."""
 TIMING = {f"fashion-{count}": lambda data, n=count: fashion(data, "train", n * 10 // 11 + 1) for count in (2000, 20000)}
 
 
@@ -90,7 +118,7 @@ def planted(name, data, work):
     folder, truth_file = Path(work) / name, Path(work) / f"{name}.json"
     if not truth_file.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        random, files = np.random.default_rng(0), []
+        random, files = np.random.default_rng(int(name in SCORING)), []
         for number, image in enumerate((TUNING | SCORING | TIMING)[name](Path(data))):
             if isinstance(image, Path):
                 files.append(folder / f"{number:05d}-{image.parent.name}-{image.name}")
