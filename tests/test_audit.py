@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from itertools import combinations
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -21,7 +22,7 @@ from torchvision.datasets import ImageFolder
 
 import attnscope
 from attnscope import InputError, Manifest, Recorder, RunError, Sample, auditing
-from attnscope.auditing import duplicates, thumbnails
+from attnscope.auditing import candidates, duplicates, thumbnails
 from attnscope.diagnosis import data_checks
 from attnscope.diagnosis.evidence import Evidence
 from tests.support import ROOT, SAMPLES, contents, python, vit
@@ -125,6 +126,61 @@ def test_a_second_shot_leaks_and_is_no_copy():
     pair = [["set/train/a/3.png", save(Image.fromarray(relit.astype(np.uint8)), "set/val/b/relit.png")]]
     found = attnscope.audit("set")
     assert (found.shots, found.leaks, found.duplicates, found.conflicts) == (pair, pair, [], [])
+
+
+def shot(scene, seed, exposure=1.0):
+    """Of a 128×128 `scene`, with the sensor's noise."""
+    values = exposure * np.asarray(scene, float) + np.random.default_rng(seed).normal(0, 3, (128, 128))
+    return Image.fromarray(values.clip(0, 255).astype(np.uint8)).convert("RGB")
+
+
+def related(images):
+    details = [thumbnails.of_planes([image]) for image in images]
+    return duplicates.search(np.stack([x.pixels for x in details]), details=details)
+
+
+@given(st.floats(0.7, 0.9), st.sampled_from(list(Image.Transpose)), st.integers(0, 4))
+@settings(max_examples=8)
+def test_a_darker_shot_has_noise_of_its_own_and_a_darkened_copy_does_not(exposure, turn, margin):
+    scene = picture(0, 128).convert("L")
+    first, second = shot(scene, 1), shot(scene, 2, exposure)
+    copy = first.point(lambda value: round(0.6 * value)).crop((margin, 0, 128, 128 - margin))
+    found = related([first, copy.transpose(turn), second.transpose(turn)])
+    assert (found.copies.tolist(), found.shots.tolist()) == ([0, 0, 1], [0, 0, 0])
+
+
+def test_parts_that_share_only_the_marks_of_their_design_are_no_shots():
+    marks = np.kron(np.random.default_rng(0).random((16, 16)) < 0.5, np.ones((8, 8)))
+    marks[24:104, 24:104] = 0
+    lights = [np.linspace(*ends, 128) for ends in ((1, 1), (0.6, 1.1), (1.1, 0.6))]
+    parts = [shot((150 - 90 * marks) * light, seed) for seed, light in enumerate(lights)]
+    assert searched(parts).shots.tolist() == [0, 0, 0]
+    assert related(parts).shots.tolist() == [0, 1, 2]
+
+
+def test_a_badly_aligned_look_alike_does_not_make_parts_of_one_design_a_series_of_shots():
+    design = np.asarray(picture(1000), float)
+    parts = [Image.fromarray((0.85 * design + 0.15 * np.asarray(picture(n))).astype(np.uint8)) for n in range(25)]
+    pixels = np.stack([thumbnails.of_planes([part]).pixels for part in parts])
+    in_turn = (np.arange(25)[:, None] + np.arange(1, 25)) % 25
+    for ranks in ([15], [8, 11], range(15, 23)):
+        orientations = np.tile(np.isin(np.arange(24), ranks), (25, 1)).astype(int)
+        found = candidates.Candidates(in_turn, np.zeros_like(in_turn), orientations)
+        with mock.patch.object(candidates, "find", return_value=found):
+            assert duplicates.search(pixels).shots.tolist() == [*range(25)]
+
+
+def test_a_stream_that_is_read_once_has_its_shots_told_from_its_copies():
+    scenes = [picture(n, 128).convert("L") for n in range(4)]
+    train = [shot(scene, n) for n, scene in enumerate(scenes)]
+    val = [train[0].point(lambda value: round(0.8 * value)), shot(scenes[1], 9, 0.8)]
+    streams = (((transforms.ToTensor()(x), n % 2) for n, x in enumerate(images)) for images in (train, val))
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 16, 16), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    with Recorder(model, "run", *streams, probes=2) as recorder:
+        recorder.record(1)
+    audit = attnscope.open_run("run").audit()
+    assert sets(audit.duplicates) == sets([("train image 0", "val image 0")])
+    assert sets(audit.shots) == sets([("train image 1", "val image 1")])
 
 
 def test_json_names_conflicts_leaks_and_unreadable_files_and_changes_nothing(cli):

@@ -4,8 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from attnscope import random_state, tasks
 from attnscope.auditing import clean_split, duplicates, findings, thumbnails
 from attnscope.auditing.duplicates import Families
@@ -28,9 +26,8 @@ def survey_files(manifest: Manifest, progress: bool = False) -> Survey:
 
 def find_families(survey: Survey, progress: bool = False) -> Families:
     """The copies and shots among the images of `survey`, with a bar if `progress`."""
-    tints = np.array([thumbnail.tint for thumbnail in survey.thumbnails], complex)
-    with counting("Seeking duplicates", len(tints), progress) as tick:
-        return duplicates.search(survey.pixels, (sample.id for sample in survey.manifest), tints, tick)
+    with counting("Seeking duplicates", len(survey.names), progress) as tick:
+        return duplicates.search(survey.pixels, (sample.id for sample in survey.manifest), survey.thumbnails, tick)
 
 
 def _require_place(out: Path) -> None:

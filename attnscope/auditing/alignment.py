@@ -28,12 +28,13 @@ def blurred(images: np.ndarray, sigma: float) -> np.ndarray:
     return weights @ (images.reshape(-1, side) @ weights.T).reshape(images.shape)
 
 
-def warped(sources: np.ndarray, transforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def warped(sources: np.ndarray, transforms: np.ndarray, bicubic: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """[pair, y, x] twice: the sources as the transforms show them, and whether each pixel lies inside its source.
 
     Args:
         sources: [pair, y, x], with fewer than 32,767 rows in all, which is OpenCV's limit.
         transforms: [pair, 3, 3], from a point of the result to a point of the source.
+        bicubic: Slower than bilinear, and keeps more of the finest detail.
     """
     import cv2
 
@@ -44,7 +45,8 @@ def warped(sources: np.ndarray, transforms: np.ndarray) -> tuple[np.ndarray, np.
     x, y = x.clip(-middle, middle, out=x), y.clip(-middle, middle, out=y)
     x += middle
     y += np.arange(count, dtype=np.float32)[:, None] * side + middle
-    found = cv2.remap(sources.reshape(-1, side), x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    interpolation = cv2.INTER_CUBIC if bicubic else cv2.INTER_LINEAR
+    found = cv2.remap(sources.reshape(-1, side), x, y, interpolation, borderMode=cv2.BORDER_REPLICATE)
     return found.reshape(sources.shape), inside.reshape(sources.shape)
 
 

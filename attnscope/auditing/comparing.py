@@ -26,6 +26,8 @@ class Agreement(NamedTuple):
     """The largest such difference."""
     displacement: np.ndarray
     """How far the pair is from a plain flip or quarter turn, in halves of the image's side."""
+    transform: np.ndarray
+    """[pair, 3, 3]: from a point of the image to the same point of its candidate."""
 
 
 def coarse(thumbnails: np.ndarray) -> np.ndarray:
@@ -34,7 +36,7 @@ def coarse(thumbnails: np.ndarray) -> np.ndarray:
     return np.add(rows[..., ::2], rows[..., 1::2], dtype=np.float32).reshape(-1, COARSE, COARSE) / 4
 
 
-def _edges(images: np.ndarray, finest: float) -> np.ndarray:
+def edges(images: np.ndarray, finest: float) -> np.ndarray:
     """The soft sign of a band-pass, which is the same at any exposure."""
     band = blurred(images, finest) - blurred(images, 2)
     return np.tanh(band / np.abs(band).mean((1, 2), keepdims=True).clip(0.3))
@@ -45,10 +47,15 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return ab / np.sqrt(aa * bb).clip(1e-6)
 
 
-def _texture(images: np.ndarray) -> np.ndarray:
+def speckle(images: np.ndarray, finest: float) -> np.ndarray:
     """What varies both across and down. Straight edges and stripes, which parts of one design share, drop out."""
-    band = gaussian(images.shape[-1], 0.5) - gaussian(images.shape[-1], 1.3)
-    fine = band @ images @ band.T
+    band = gaussian(images.shape[-1], finest) - gaussian(images.shape[-1], 2.6 * finest)
+    return band @ images @ band.T
+
+
+def _texture(images: np.ndarray) -> np.ndarray:
+    """Fine speckle, as strong where it is faint as anywhere."""
+    fine = speckle(images, 0.5)
     return fine / np.sqrt(blurred(fine * fine, 1.5) + NOISE**2)
 
 
@@ -79,7 +86,7 @@ def with_candidates(
         screens: Whether to stop early at pairs whose outlines differ, or that hardly overlap.
     """
     ours, theirs = thumbnails[images], thumbnails[candidates.sources[images, rank]]
-    outlines, their_outlines = _edges(coarse(ours), 0.6), _edges(coarse(theirs), 0.6)
+    outlines, their_outlines = edges(coarse(ours), 0.6), edges(coarse(theirs), 0.6)
     transforms = alignment.refined(outlines, their_outlines, candidates.transforms(images, rank), rounds=4)
     if screens:
         shown, inside = alignment.warped(their_outlines, transforms)
@@ -87,9 +94,9 @@ def with_candidates(
         kept &= inside.mean((1, 2)) >= LEAST_OVERLAP
         images, ours, theirs, transforms = images[kept], ours[kept], theirs[kept], transforms[kept]
     if not len(images):
-        return images, Agreement(*np.zeros((4, 0)))
+        return images, Agreement._make([*np.zeros((4, 0)), transforms])
     ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
-    transforms = alignment.refined(_edges(ours, 0.8), _edges(theirs, 0.8), transforms, rounds=3)
+    transforms = alignment.refined(edges(ours, 0.8), edges(theirs, 0.8), transforms, rounds=3)
     shown, inside = alignment.warped(theirs, transforms)
     inside = (blurred(inside.astype(np.float32), 1) > 0.9).astype(np.float32)
     inside[:, [0, -1]] = inside[:, :, [0, -1]] = 0
@@ -99,4 +106,5 @@ def with_candidates(
         residuals.sum(1) / inside.sum((1, 2)).clip(1),
         residuals.max(1),
         np.abs(transforms - transforms.round()).max((1, 2)),
+        transforms,
     )

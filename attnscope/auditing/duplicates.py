@@ -1,24 +1,26 @@
 """The search for duplicates: which images are copies of one picture, and which are shots of one thing.
 
 Parts of one design look alike without being either. So a pair must agree far better than the image does with its
-crowd, which is its next most similar images, aligned in the same way.
+crowd, which is its next most similar images, aligned in the same way. Thumbnails only propose a pair, and a
+closer look at its grain has the last word.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from attnscope.auditing import candidates, comparing
+from attnscope.auditing import candidates, comparing, grain
 from attnscope.auditing.candidates import Candidates
+from attnscope.auditing.thumbnails import NO_MIDDLE, SIDE, Thumbnail
 
 IMAGES_AT_ONCE = 192
 ALWAYS_TRIED, MOST_TRIED = 3, 8
 """Of an image's candidates. Those in between are tried as long as one of the last two matched."""
 CROWD_RANKS, SMALLEST_CROWD = (8, 11, 14), 12
-PAST_A_SERIES = 15
-"""Where the crowd shares the texture too and the candidate of this rank does not, the crowd is further shots."""
+PAST_A_SERIES = range(15, candidates.BLOCKS)
+"""Where the crowd shares the texture too and no candidate of these ranks does, the crowd is further shots."""
 COPY_TEXTURE = 0.35
 COPY_RESIDUAL = {0.85: 0.18, 1.0: 0.09}
 """By the correlation of texture, the share of the crowd's residual that a copy may have.
@@ -29,6 +31,10 @@ SHOT_MISMATCH = 0.4
 """The texture of a second shot falls short of full correlation by at most this share of what the crowd's does."""
 SAME_TEXTURE, SAME_PEAK, SAME_PLACE = 0.98, 2.0, 0.01
 """So close a pair is a copy whatever its crowd, which may be further copies."""
+COPY_GRAIN, SAME_EXPOSURE = 0.99, 0.6
+"""A copy shares its original's noise, unless compression has destroyed that, which leaves the mean grey level alone."""
+SHOT_GRAIN, SHOT_RESIDUAL = 0.4, 0.2
+"""A second shot shares some grain, or else, out of focus, has no more than this share of the crowd's residual."""
 ROUNDING = 0.02
 BLANK = 3
 """A thumbnail with no wider a range of grey levels shows nothing to compare."""
@@ -46,6 +52,18 @@ class Families(NamedTuple):
     """One thing: copies, and other pictures with the same fine texture."""
 
 
+class Matches(NamedTuple):
+    """What the thumbnails say of the pairs that they match."""
+
+    pairs: np.ndarray
+    """[match, 2]: an image and its candidate."""
+    transforms: np.ndarray
+    """[match, 3, 3]: from a point of the image to the same point of the candidate."""
+    is_copy: np.ndarray
+    stands_out: np.ndarray
+    """[match] each. The second is whether it is so much closer than its crowd that it shows one thing at least."""
+
+
 def connected(count: int, pairs: Iterable[np.ndarray]) -> np.ndarray:
     """[image]: a number shared by those of `count` images that any chain of [pair, 2] `pairs` links."""
     links = np.vstack([np.zeros((0, 2), int), *pairs])
@@ -60,17 +78,26 @@ def sharing(keys: Iterable[object]) -> np.ndarray:
 
 
 def _crowd(thumbnails: np.ndarray, found: Candidates, images: np.ndarray) -> np.ndarray:
-    """[image, 2]: its crowd's median texture and residual. Among very few images, those of an unrelated picture."""
+    """[image, 2]: its crowd's texture and residual. Among very few images, those of an unrelated picture.
+
+    The texture is that of the best member, since a look-alike that is flipped or badly aligned shares none.
+    """
     spread = thumbnails[images].std((1, 2))
     crowd = np.stack([np.zeros_like(spread), 0.5 * spread], 1)
     offered = (found.sources[images] >= 0).sum(1)
-    if (has_crowd := offered >= SMALLEST_CROWD).any():
-        ranks = (np.minimum(rank, offered[has_crowd] - 1) for rank in CROWD_RANKS)
-        members = [comparing.with_candidates(thumbnails, found, images[has_crowd], x, False)[1][:2] for x in ranks]
-        crowd[has_crowd] = np.median(members, 0).T
-    if len(rows := np.flatnonzero((crowd[:, 0] >= 1 - SHOT_MISMATCH) & (offered > PAST_A_SERIES))):
-        past = comparing.with_candidates(thumbnails, found, images[rows], np.full(len(rows), PAST_A_SERIES), False)[1]
-        crowd[rows, 0] = np.where(past.texture < COPY_TEXTURE, past.texture, crowd[rows, 0])
+
+    def compared(rows: np.ndarray, rank: int) -> comparing.Agreement:
+        return comparing.with_candidates(thumbnails, found, images[rows], np.minimum(rank, offered[rows] - 1), False)[1]
+
+    if len(rows := np.flatnonzero(offered >= SMALLEST_CROWD)):
+        members = [compared(rows, rank) for rank in CROWD_RANKS]
+        crowd[rows, 0] = np.max([member.texture for member in members], 0)
+        crowd[rows, 1] = np.median([member.residual for member in members], 0)
+    in_a_series = np.flatnonzero(crowd[:, 0] >= 1 - SHOT_MISMATCH)
+    for rank in PAST_A_SERIES:
+        if len(in_a_series):
+            in_a_series = in_a_series[compared(in_a_series, rank).texture < COPY_TEXTURE]
+    crowd[in_a_series, 0] = 0
     return crowd
 
 
@@ -79,10 +106,10 @@ def _is_plain(thumbnails: np.ndarray) -> np.ndarray:
     return (np.abs(thumbnails - np.median(thumbnails, (1, 2), keepdims=True)) <= 2).mean((1, 2)) >= PLAIN
 
 
-def _matches(thumbnails: np.ndarray, found: Candidates, part: np.ndarray) -> np.ndarray:
-    """[match, 3] for some consecutive rows: the image, its candidate, and whether that is a copy."""
+def _matches(thumbnails: np.ndarray, found: Candidates, part: np.ndarray) -> Iterator[Matches]:
+    """Those of some consecutive rows, one rank of candidates at a time."""
     crowds, last_match = np.full((len(part), 2), np.nan), np.full(len(part), -MOST_TRIED)
-    matches, is_plain = [np.zeros((0, 3), int)], _is_plain(thumbnails[part])
+    is_plain = _is_plain(thumbnails[part])
     for rank in range(MOST_TRIED):
         images = part[(found.sources[part, rank] >= 0) & ((rank < ALWAYS_TRIED) | (rank - last_match <= 2))]
         if not len(images):
@@ -98,8 +125,20 @@ def _matches(thumbnails: np.ndarray, found: Candidates, part: np.ndarray) -> np.
         is_match = is_copy | (1 + ROUNDING - pair.texture <= SHOT_MISMATCH * (1 - texture.clip(0)))
         is_match &= ~is_plain[rows] | (pair.displacement <= SAME_PLACE)
         last_match[rows[is_match]] = rank
-        matches.append(np.stack([images, found.sources[images, rank], is_copy], 1)[is_match])
-    return np.vstack(matches)
+        pairs = np.stack([images, found.sources[images, rank]], 1)
+        stands_out = is_copy | (pair.residual <= SHOT_RESIDUAL * residual)
+        yield Matches(*(x[is_match] for x in (pairs, pair.transform, is_copy, stands_out)))
+
+
+def _confirmed(matches: Matches, details: Sequence[Thumbnail]) -> tuple[np.ndarray, np.ndarray]:
+    """[pair, 2] twice: the copies and the shots that a closer look leaves. Where it sees nothing, it leaves all."""
+    pairs, transforms, is_copy, stands_out = matches
+    # Most pairs are matched from both ends, and are looked at once.
+    _, first, pair_of = np.unique(np.sort(pairs, 1), return_index=True, return_inverse=True, axis=0)
+    correlation, exposure = (x[pair_of] for x in grain.compare(details, pairs[first], transforms[first]))
+    is_another_picture = (correlation < COPY_GRAIN) & (exposure > SAME_EXPOSURE)
+    is_another_thing = (correlation < SHOT_GRAIN) & ~stands_out
+    return pairs[is_copy & ~is_another_picture], pairs[~is_another_thing]
 
 
 def _differ_in_hue(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -110,7 +149,7 @@ def _differ_in_hue(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def search(
     thumbnails: np.ndarray,
     ids: Iterable[str] = (),
-    tints: np.ndarray | None = None,
+    details: Sequence[Thumbnail] = (),
     tick: Callable[[int], None] = lambda count: None,
 ) -> Families:
     """The copies and the shots among a set of images.
@@ -118,24 +157,27 @@ def search(
     Args:
         thumbnails: 8-bit [image, 32, 32], in grey.
         ids: A digest of each image's content, where that is known.
-        tints: [image]: its mean colour as a complex number, where that is known.
+        details: The colour, middle and compression of each, where those are known.
         tick: Is told how many more images are done.
     """
     count = len(thumbnails)
-    tints = np.zeros(count, complex) if tints is None else tints
+    details = details or [Thumbnail(pixels, NO_MIDDLE, SIDE, SIDE) for pixels in thumbnails]
+    tints = np.array([x.tint for x in details], complex)
     is_blank = np.ptp(thumbnails, (1, 2)) <= BLANK
     looks = zip(thumbnails, tints.round(), is_blank, strict=True)
     equal = [sharing(ids), sharing(not blank and (x.tobytes(), tint) for x, tint, blank in looks)]
     distinct = np.unique(connected(count, equal), return_index=True)[1]
     distinct = distinct[~is_blank[distinct]]
     tick(count - len(distinct))
-    matches = [np.zeros((0, 3), int)]
+    matches: list[Matches] = []
     if len(distinct) > 1:
         thumbnails = thumbnails[distinct]
         found = candidates.find(comparing.coarse(thumbnails))
         for part in np.array_split(np.arange(len(distinct)), -(-len(distinct) // IMAGES_AT_ONCE)):
-            matches.append(_matches(thumbnails, found, part))
+            matches += _matches(thumbnails, found, part)
             tick(len(part))
-    pairs, is_copy = distinct[np.vstack(matches)[:, :2]], np.vstack(matches)[:, 2] == 1
-    is_kept = ~_differ_in_hue(*tints[pairs.T])
-    return Families(connected(count, [*equal, pairs[is_kept & is_copy]]), connected(count, [*equal, pairs[is_kept]]))
+    if not matches:
+        return Families(same := connected(count, equal), same)
+    joined = Matches(*map(np.concatenate, zip(*matches, strict=True)))
+    links = (distinct[pairs] for pairs in _confirmed(joined, [details[row] for row in distinct]))
+    return Families(*(connected(count, [*equal, pairs[~_differ_in_hue(*tints[pairs.T])]]) for pairs in links))

@@ -1,4 +1,4 @@
-"""All that an audit keeps of an image: a grey thumbnail and a few simple properties."""
+"""All that an audit keeps of an image: a grey thumbnail, a sharper view of its middle and a few simple properties."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +18,10 @@ from attnscope.schema.manifest import Manifest, Sample
 from attnscope.schema.planes import on_white
 
 SIDE = 32
-DECODED_SIDE = 96
+MIDDLE_SHARE, MIDDLE_SIDE, SMALLEST_MIDDLE = 0.5, 64, 24
+"""The share of each side that the middle covers, its most pixels, and the fewest that show more than a thumbnail."""
+NO_MIDDLE = np.zeros((0, 0), np.uint8)
+DECODED_SIDE = round(MIDDLE_SIDE / MIDDLE_SHARE)
 """A JPEG is decoded at a half, a quarter or an eighth of its size, down to this."""
 FILES_PER_TASK = 64
 SMALL_FILE = 4000
@@ -30,6 +33,8 @@ HUES = np.exp(2j * np.pi * np.arange(3) / 3)
 class Thumbnail(NamedTuple):
     pixels: np.ndarray
     """8-bit [SIDE, SIDE], squashed."""
+    middle: np.ndarray
+    """8-bit [y, x], never enlarged, on the same scale of grey."""
     width: int
     height: int
     tint: complex = 0
@@ -43,12 +48,23 @@ class Thumbnail(NamedTuple):
     file_bytes: float = np.nan
 
 
+def _middle(grey: Image.Image) -> np.ndarray:
+    width, height = (min(int(side * MIDDLE_SHARE), MIDDLE_SIDE) for side in grey.size)
+    if min(width, height) < SMALLEST_MIDDLE:
+        return NO_MIDDLE
+    left, top = (side * (1 - MIDDLE_SHARE) / 2 for side in grey.size)
+    box = left, top, grey.width - left, grey.height - top
+    return np.asarray(grey.resize((width, height), Image.Resampling.BICUBIC, box, reducing_gap=4))
+
+
 def of_values(values: np.ndarray) -> Thumbnail:
     """Of [y, x] grey `values` on any scale, which are stretched from black to white."""
-    small = np.asarray(Image.fromarray(values.astype(np.float32)).resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+    grey = Image.fromarray(values.astype(np.float32))
+    small = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
     black, white = float(small.min()), float(small.max())
-    pixels = ((small - black) * (255 / max(white - black, 1e-12)) + 0.5).astype(np.uint8)
-    return Thumbnail(pixels, values.shape[1], values.shape[0], black=black, white=white)
+    gain = 255 / max(white - black, 1e-12)
+    pixels, middle = (((x - black) * gain + 0.5).clip(0, 255).astype(np.uint8) for x in (small, _middle(grey)))
+    return Thumbnail(pixels, middle, grey.width, grey.height, black=black, white=white)
 
 
 def of_planes(planes: list[Image.Image]) -> Thumbnail:
@@ -56,9 +72,10 @@ def of_planes(planes: list[Image.Image]) -> Thumbnail:
     image = on_white(planes[0])
     if image.mode == "F":
         return of_values(np.array(planes).mean(0))
-    grey = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=4)
+    grey = image.convert("L")
+    pixels = np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=4))
     red, green, blue = np.asarray(image.resize((16, 16), Image.Resampling.NEAREST)).mean((0, 1))[:3]
-    return Thumbnail(np.asarray(grey), *image.size, complex(np.dot(HUES[1:], (green - red, blue - red))))
+    return Thumbnail(pixels, _middle(grey), *image.size, complex(np.dot(HUES[1:], (green - red, blue - red))))
 
 
 def _header(image: Image.Image, path: Path) -> dict[str, Any]:

@@ -113,7 +113,7 @@ SCORING = {
 TIMING = {f"fashion-{count}": lambda data, n=count: fashion(data, "train", n * 10 // 11 + 1) for count in (2000, 20000)}
 
 
-def planted(name, data, work):
+def planted(name, data, work, edits=EDITS):
     """The folder of a set, made if need be, and for each copy's name its original's name and its edit."""
     folder, truth_file = Path(work) / name, Path(work) / f"{name}.json"
     if not truth_file.exists():
@@ -128,13 +128,13 @@ def planted(name, data, work):
                 image.save(files[-1])
         truth, count = {}, max(int(COPIED_SHARE * len(files)), 100)
         for number, row in enumerate(random.permutation(len(files))[:count]):
-            edit, original = list(EDITS)[number % len(EDITS)], files[row]
+            edit, original = list(edits)[number % len(edits)], files[row]
             copy = folder / f"copy-{number:05d}{original.suffix}"
             if edit == "exact":
                 copy.write_bytes(original.read_bytes())
             else:
                 with Image.open(original) as image:
-                    EDITS[edit](image, random).save(copy, quality=90)
+                    edits[edit](image, random).save(copy, quality=90)
             truth[copy.name] = original.name, edit
         truth_file.write_text(json.dumps(truth))
     return folder, json.loads(truth_file.read_text())
