@@ -380,8 +380,9 @@ def test_wrong_labels_are_ranked_by_the_whole_training_history():
         for step in range(4):
             model.at(step)
             recorder.record(step + 1)
-    evidence = names(attnscope.diagnose("run"))["wrong_labels"].evidence
-    assert evidence == ("val image 2: looks like 1", "val image 1: looks like 0")
+    found = names(attnscope.diagnose("run"))["wrong_labels"]
+    assert found.evidence == ("val image 2: looks like 1", "val image 1: looks like 0")
+    assert not found.is_urgent
 
 
 @pytest.mark.parametrize(("common", "is_named"), [(60, True), (600, False)])

@@ -105,7 +105,7 @@ def _telling_misses(found: Predictions, known: list[int], sizes: Counter[int]) -
 
 
 def suspect_labels(evidence: Evidence) -> list[tuple[float, Predictions, int]]:
-    """The margin, split and row of each image whose label is likely wrong, the surest first.
+    """The margin, split and row of each image whose label may be wrong, the surest first.
 
     A model that is right on most held-out images, and not overconfident there, stays sure of another class.
     """
@@ -139,9 +139,9 @@ def wrong_labels(evidence: Evidence) -> Finding | None:
     shown = suspects[:SHOWN]
     lines = tuple(f"{x.image_name(int(row))}: looks like {x.task.in_words(x.predicted[row])}" for _, x, row in shown)
     ids = tuple(name for _, x, row in shown for name in showing(x, np.array([row]))["images"])
-    message = f"Images that the model is sure belong to another class, the surest first: {len(suspects)}."
-    step = "Look at them: each is a wrong label or a hard case."
-    return Finding("wrong_labels", message, len(suspects), 1, step, lines, ids)
+    message = f"Labels that may be wrong, since the model is sure of another class, the surest first: {len(suspects)}."
+    step = "Look at each before you change it. Hard cases with the right label are listed too."
+    return Finding("wrong_labels", message, len(suspects), 1, step, lines, ids, is_urgent=False)
 
 
 CHECKS: tuple[Check, ...] = (

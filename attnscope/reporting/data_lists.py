@@ -98,7 +98,7 @@ def wrong_labels(evidence: Evidence) -> DataList:
         "Images that the model stays sure belong to another class, the surest first. Each is a wrong label or a hard "
         "case. Only a model with one class for each image, which is accurate and not overconfident, can tell."
     )
-    return DataList("Likely wrong labels", explanation, sets, "none that this model can tell")
+    return DataList("Possibly wrong labels", explanation, sets, "none that this model can tell")
 
 
 def tile(image: Listed, folder: Path, step: StepImages | None, link: Link = no_link) -> Tile:
