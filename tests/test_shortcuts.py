@@ -166,7 +166,7 @@ def test_brightness_is_a_shortcut_until_it_is_declared_the_subject(cli):
     found, cues = recorded(Detector("dark"), darken)
     assert found.verdict == "shortcut" and "brightness" in found.summary and cues["brightness"].alone > 0.95
     assert cli("diagnose", "run", "--check")[0] == 3
-    assert "Choose from brightness" in cli("diagnose", "run", "--subject", "light")[1]
+    assert "brightness" in cli("diagnose", "run", "--subject", "light")[1].partition("Choose from")[2]
     assert cli("diagnose", "run", "--subject", "brightness", "--check")[0] == 0
     assert attnscope.diagnose("run").verdict == "healthy"
     attnscope.declare_subject("run")
@@ -212,6 +212,17 @@ def test_an_offset_in_brightness_is_undone_as_one():
     assert found.verdict == "shortcut" and cues["brightness"].erased.after == 0
 
 
+def test_colour_in_one_class_of_a_grey_texture_is_a_shortcut():
+    y = torch.arange(COUNT) % 2
+    x = torch.rand(COUNT, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0)).repeat(1, 3, 1, 1)
+    x[1::2, 1:] *= 0.3
+    with attnscope.Recorder(Detector(), "run", TensorDataset(x, y), probes=8) as recorder:
+        recorder.record(1)
+    assert recorder.diagnosis.verdict == "shortcut"
+    attnscope.declare_subject("run", "colour", "saturation")
+    assert attnscope.diagnose("run").verdict != "shortcut"
+
+
 def test_a_mark_of_several_parts_is_erased_whole():
     def two_tags(image, random):
         tag(image, random)
@@ -227,7 +238,7 @@ def test_a_cue_that_several_classes_share_is_one_shortcut(seeks, plant, name):
     model = nn.Sequential(Detector(seeks), nn.Linear(2, 6, bias=False))
     model[1].weight.data = torch.eye(2).repeat(3, 1)
     found, _ = recorded(model, plant, targets=lambda y: torch.arange(len(y)) % 6)
-    (cue,) = (x for x in attnscope.open_run("run").reliance().cues if x.name.startswith(name))
+    (cue,) = (x for x in attnscope.open_run("run").reliance().cues if x.name.startswith(name) and x.kind != "patch")
     assert found.verdict == "shortcut" and "shared with" in found.findings[0].message
     assert (cue.erased.before, cue.pasted.before) == (1, 0) and cue.erased.after < 0.1 and cue.pasted.after > 0.9
 
@@ -363,13 +374,26 @@ def test_grey_images_are_grey_under_any_normalisation(mean_and_std):
     assert torch.allclose(scale.values(scale.pixels(grey)), grey, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in PROPERTIES if name not in ("size", "shape")])
-def test_a_change_moves_a_property_the_way_that_was_asked(name):
-    one, pixels = PROPERTIES[name], backgrounds(3)[:8]
+def measured(name, pixels):
+    return PROPERTIES[name].measure(Examples(pixels, None, None, None, [], []))
 
-    def measured(pixels):
-        return one.measure(Examples(pixels, None, None, None, [], []))
 
-    change = torch.full_like(measured(pixels), 0.0)
-    change[:, :2] = torch.tensor([0.1, -0.1 if name == "colour" else 0])[: change.shape[1]]
-    assert (measured(one.change(pixels, change)) - measured(pixels))[:, 0].mean() == pytest.approx(0.1, abs=0.05)
+EDITS = {
+    "brightness": lambda x: 0.7 * x**1.3,
+    "contrast": lambda x: 0.5 * x + 0.25,
+    "colour": lambda x: x * torch.tensor([0.7, 1, 1.1])[:, None, None],
+    "saturation": lambda x: (x + x.mean(1, keepdim=True)) / 2,
+    "sharpness": lambda x: F.avg_pool2d(x, (1, 3), 1, (0, 1), count_include_pad=False),
+    "noise": lambda x: x + 0.05 * torch.randn(x.shape, generator=torch.Generator().manual_seed(1)),
+    "vignette": lambda x: x * torch.linspace(0.5, 1, SIDE),
+    "border": lambda x: F.pad(x[..., 3:-3, 3:-3], (3,) * 4),
+    "padding": lambda x: F.pad(x[..., 8:-8, :], (0, 0, 8, 8)),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_a_change_gives_an_image_the_measure_of_an_edited_one(name):
+    pixels = backgrounds(3)[:8]
+    before, wanted = measured(name, pixels), measured(name, EDITS[name](pixels))
+    reached = measured(name, PROPERTIES[name].change(pixels, wanted - before))
+    assert (reached - wanted).norm() < 0.35 * (before - wanted).norm()

@@ -11,15 +11,17 @@ SOME, MUCH, MOST = 0.3, 0.5, 0.7
 """Shares of the answers that an edit could change."""
 NEEDED = 0.2
 """Of a class's recall that goes with its cue."""
-FOLLOWED, COLOUR_FOLLOWED = 0.4, 0.7
-"""How far the answers follow a property that decides. If it is a side effect of the subject, they follow it less."""
-ALONE, TELLING, COLOUR_ALONE = 0.85, 0.68, 0.95
-"""The accuracy of a threshold on a property. The classes of honest data often differ in colour, but they overlap."""
-TOLD_APART = 0.7
+EACH_WAY = 0.25
+"""Of what tells a class apart, this much must go with a property and come with it. Damage moves answers one way."""
+ONE_WAY = ("saturation", "size", "shape")
+"""What these take from an image cannot be put back."""
+DECIDING = ((0.78, 0.5), (0.7, 0.7))
+COLOUR_DECIDING = ((0.95, 0.5), (0.88, 0.75))
+"""The accuracy of a threshold on a property, and how far the answers must then follow it. Honest classes often differ
+in colour, and in their look as a whole, but they overlap."""
+COLOURS = ("colour", "saturation", "look")
+TOLD_APART = 0.5
 """A class's recall less the share of other images that are put in it. A weaker model leans on whatever there is."""
-COLOURS = ("colour", "saturation")
-ONE_WAY = ("saturation", "sharpness", "noise", "size", "shape")
-"""What these take from an image cannot be put back. The others must move the answers both ways."""
 OFF_REGIONS, ON_REGIONS = 0.2, 0.5
 MOST_QUESTIONS = 3
 
@@ -48,29 +50,35 @@ def _told_apart(cue: Cue) -> float:
 
 def _followed(cue: Cue) -> float:
     """How far the answers follow a property when the classes swap it: 1 if it is all that tells them apart."""
-    return (_moved(cue.erased, -1) + _moved(cue.pasted, 1)) / (2 * max(_told_apart(cue), SOME))
+    return max(_moved(cue.erased, -1) + _moved(cue.pasted, 1), _both_ways(cue)) / (2 * max(_told_apart(cue), SOME))
+
+
+def _both_ways(cue: Cue) -> float:
+    """The answers that go with a property and those that come with it, if both are many and one is beyond its control.
+
+    The other control may move them as far, as a tint either way does where one class is grey.
+    """
+    if not cue.erased or not cue.pasted or not (_moved(cue.erased, -1) or _moved(cue.pasted, 1)):
+        return 0.0
+    moves = cue.erased.before - cue.erased.after, cue.pasted.after - cue.pasted.before
+    return sum(moves) if min(moves) >= EACH_WAY * max(_told_apart(cue), SOME) else 0.0
 
 
 def _decides_alone(cue: Cue) -> bool:
     """Of a property that the model relies on."""
-    if cue.name not in ONE_WAY and not (_moved(cue.erased, -1) and _moved(cue.pasted, 1)):
+    if not (cue.name in ONE_WAY or _both_ways(cue)) or (cue.may_be_subject and not cue.is_grey_or_not):
         return False
-    if cue.may_be_subject or _followed(cue) < (COLOUR_FOLLOWED if cue.name == "colour" else FOLLOWED):
-        return False
-    alone = cue.alone or 0.0
-    if cue.name in COLOURS:
-        return alone >= COLOUR_ALONE
-    return alone >= ALONE or (alone >= TELLING and _told_apart(cue) >= TOLD_APART)
+    rules = COLOUR_DECIDING if cue.name in COLOURS and not cue.is_grey_or_not else DECIDING
+    alone, followed = cue.alone or 0.0, _followed(cue) * (2 if cue.name in ONE_WAY and not _both_ways(cue) else 1)
+    return _told_apart(cue) >= TOLD_APART and any(alone >= least and followed >= far for least, far in rules)
 
 
 def is_relied_on(cue: Cue) -> bool:
     if cue.kind == CueKind.PROPERTY:
         return _followed(cue) >= SOME
-    lost, is_convincing = recall_lost(cue), _converted(cue) >= SOME
-    if cue.kind == CueKind.STAMP:
-        is_enough = cue.known_share >= SOME and _moved(cue.pasted, 1) >= MOST
-        return (is_convincing and lost >= NEEDED) or lost >= MUCH or is_enough
-    return is_convincing and lost >= NEEDED
+    lost, converted = recall_lost(cue), _converted(cue)
+    is_enough_alone = lost >= MUCH or (cue.known_share >= SOME and converted >= MOST)
+    return (converted >= SOME and lost >= NEEDED) or (cue.kind == CueKind.STAMP and is_enough_alone)
 
 
 def _is_on_regions(cue: Cue) -> bool:
@@ -90,7 +98,11 @@ def _why_no_subject(cue: Cue) -> str:
 
 def _is_a_symbol(cue: Cue, evidence: Evidence) -> bool:
     """Whether it is one of several classes' stamps that each reach the middle, as where the classes are characters."""
-    stamps = (x for x in (evidence.reliance.cues if evidence.reliance else ()) if x.kind == CueKind.STAMP)
+    stamps = (
+        x
+        for x in (evidence.reliance.cues if evidence.reliance else ())
+        if x.kind == CueKind.STAMP and x.known_share >= MUCH
+    )
     central = [x.name for x in stamps if x.box and max(x.box[:2]) < 0.5 < min(x.box[2:])]
     return cue.name in central and len(central) > 1
 
@@ -99,7 +111,7 @@ def standing(cue: Cue, evidence: Evidence) -> str:
     """One of "unused", "subject", "shortcut" and "unclear"."""
     if not is_relied_on(cue):
         return "unused"
-    if cue.name in evidence.subject or (cue.kind == CueKind.PATCH and _is_on_regions(cue)):
+    if {cue.name, *cue.parts} & {*evidence.subject} or (cue.kind == CueKind.PATCH and _is_on_regions(cue)):
         return "subject"
     return "shortcut" if _why_no_subject(cue) and not _is_a_symbol(cue, evidence) else "unclear"
 
@@ -160,6 +172,8 @@ def findings(evidence: Evidence) -> list[Finding]:
         return []
     cues = sorted(reliance.cues, key=lambda cue: (cue.kind != CueKind.STAMP, -recall_lost(cue) - _converted(cue)))
     if shortcuts := [cue for cue in cues if standing(cue, evidence) == "shortcut"]:
+        named = {cue.name for cue in shortcuts}
+        shortcuts = [cue for cue in shortcuts if not named & {*cue.parts}]
         return [_finding(cue, reliance, evidence, True) for cue in shortcuts]
     strongest = {cue.label: cue for cue in reversed(cues) if is_relied_on(cue)}
     unclear = [cue for cue in cues if strongest.get(cue.label) is cue and standing(cue, evidence) == "unclear"]

@@ -37,11 +37,16 @@ def _enlarged(maps: Tensor, examples: Examples) -> Tensor:
 
 
 def _local_cues(
-    sides: tuple[Examples, Examples], maps: list[Tensor], label: int, name: str, shared: LocalCue | None
+    sides: tuple[Examples, Examples],
+    search: marks.Search,
+    maps: list[Tensor],
+    label: int,
+    name: str,
+    shared: LocalCue | None,
 ) -> Iterator[LocalCue]:
     """A mark, unless one is `shared` from another class, and the kinds of patch that the `maps` peak on elsewhere."""
     heat = [_enlarged(x, examples) for x, examples in zip(maps, sides, strict=False)]
-    mark = shared or marks.find(*sides, heat[0] if heat else None, label, name)
+    mark = shared or search.find(label, name, heat[0] if heat else None)
     if mark and not shared:
         yield mark
     if not heat:
@@ -91,10 +96,11 @@ def measure(
     with counting("Seeking shortcuts", 1 + len(labels), progress) as tick:
         classes, cues = [], list(map(trials.tested, properties.candidates(*sides, labels)))
         shared: dict[int, LocalCue] = {}
+        search = marks.Search(*sides)
         tick(1)
         for label in labels:
             maps = [_maps(engine, method, examples, label, chosen.scale) for examples in sides] if method else []
-            for local in _local_cues(sides, maps, label, task.class_name(label), shared.get(label)):
+            for local in _local_cues(sides, search, maps, label, task.class_name(label), shared.get(label)):
                 shared |= dict.fromkeys(local.sharers, local)
                 cues.append(trials.tested(local_candidate(local, chosen.scale)))
             mean_map = maps[1].mean(0).double().round(decimals=5).tolist() if maps else []

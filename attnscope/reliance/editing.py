@@ -1,5 +1,6 @@
 """Filters and local edits on [image, channel, y, x] pixels, with [image, y, x] masks."""
 
+import scipy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,10 +24,7 @@ def detail(pixels: Tensor, sigma: float = 1.0) -> Tensor:
 
 
 def dilated(masks: Tensor, reach: int) -> Tensor:
-    grown = masks.float().reshape(-1, 1, *masks.shape[-2:])
-    for size, padding in (((2 * reach + 1, 1), (reach, 0)), ((1, 2 * reach + 1), (0, reach))):
-        grown = F.max_pool2d(grown, size, 1, padding)
-    return grown.reshape(masks.shape) > 0
+    return torch.from_numpy(scipy.ndimage.maximum_filter(masks.numpy(), 2 * reach + 1, axes=(-2, -1)))
 
 
 def _filled(pixels: Tensor, known: Tensor) -> Tensor:
@@ -44,17 +42,18 @@ def erased(pixels: Tensor, masks: Tensor) -> Tensor:
     return _filled(pixels, ~masks[:, None])
 
 
-def _way_off(mask: Tensor) -> tuple[int, int]:
-    """The shift that takes a mask furthest off itself."""
-    shifts = [(round(down * mask.shape[0]), round(right * mask.shape[1])) for down, right in SHIFTS]
-    return min(shifts, key=lambda shift: int((mask & mask.roll(shift, (0, 1))).sum()))
+def _ways_off(masks: Tensor) -> list[tuple[int, int]]:
+    """The shift that takes each mask furthest off itself."""
+    shifts = [(round(down * masks.shape[1]), round(right * masks.shape[2])) for down, right in SHIFTS]
+    overlaps = torch.stack([(masks & masks.roll(shift, (1, 2))).sum((1, 2)) for shift in shifts])
+    return [shifts[best] for best in overlaps.argmin(0).tolist()]
 
 
 def moved_off(masks: Tensor) -> Tensor:
     """The same shapes in other places."""
-    return torch.stack([mask.roll(_way_off(mask), (0, 1)) & ~mask for mask in masks])
+    return torch.stack([mask.roll(way, (0, 1)) for mask, way in zip(masks, _ways_off(masks), strict=True)]) & ~masks
 
 
 def from_elsewhere(pixels: Tensor, masks: Tensor) -> Tensor:
     """Each image shifted so that its mask shows another part of it, and nothing of what was there."""
-    return torch.stack([x.roll(_way_off(mask), (1, 2)) for x, mask in zip(erased(pixels, masks), masks, strict=True)])
+    return torch.stack([x.roll(way, (1, 2)) for x, way in zip(erased(pixels, masks), _ways_off(masks), strict=True)])

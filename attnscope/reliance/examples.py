@@ -94,6 +94,10 @@ class Examples:
             [image.sample.path for image in images],
         )
 
+    def only(self, rows: np.ndarray) -> "Examples":
+        ids, paths = ([x[row] for row in rows] for x in (self.ids, self.paths))
+        return Examples(self.pixels[rows], self.labels[rows], self.membership[rows], self.regions[rows], ids, paths)
+
     def merged(self, label: int, sharers: Sequence[int]) -> "Examples":
         """With the images of the classes that share a cue with `label` counted as its own."""
         membership = self.membership.copy()

@@ -18,6 +18,8 @@ from attnscope.tasks.task import Answers
 
 FIRST_IMAGES, FIRST_CHANGES = 12, 2
 """An edit goes on to all images only if it changes this many answers among the first."""
+PASTED = 32
+"""A cue is pasted onto at most so many."""
 PICTURED, CROPS = 3, 5
 MARGIN = 0.02
 Edit = Callable[[np.ndarray], tuple[Tensor, Tensor]]
@@ -133,7 +135,8 @@ class Trials:
         """The edited pixels, the answers on them, and those on the control."""
         pixels, labels = self._held_out.pixels[rows], self._held_out.labels[rows]
         edited, control = (x.clamp(pixels.clamp(max=0), pixels.clamp(min=1)) for x in edit(rows))
-        return edited, self._predict(edited, labels), self._predict(control, labels)
+        answers, controls = np.split(self._predict(torch.cat([edited, control]), np.concatenate([labels, labels])), 2)
+        return edited, answers, controls
 
     def _effect(self, edit: Edit, rows: np.ndarray, labels: list[int], sign: int) -> tuple[Effect, np.ndarray]:
         """Also the answers on the edited images, which are the first of `rows` or all."""
@@ -153,7 +156,7 @@ class Trials:
     def tested(self, candidate: Candidate) -> Cue:
         cue, carriers, sharers = candidate.cue, candidate.carriers, candidate.sharers
         labels, others = [cue.label, *sharers], self._held_out.merged(cue.label, sharers).rows_without(cue.label)
-        cue = replace(cue, pasted=self._effect(candidate.paste, others, labels, 1)[0])
+        cue = replace(cue, pasted=self._effect(candidate.paste, others[:PASTED], labels, 1)[0])
         if names := [f"'{self._engine.task.class_name(label)}'" for label in sharers]:
             cue = replace(cue, description=f"{cue.description} (shared with {some(names)})", sharers=list(sharers))
         if len(carriers) < 2:

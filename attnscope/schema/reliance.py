@@ -56,6 +56,10 @@ class Cue:
     """The balanced accuracy with which a threshold on a property tells the class from the others."""
     may_be_subject: bool = False
     """Whether a property was found only where the subject is: in the middle, or in a texture that fills the frame."""
+    is_grey_or_not: bool = False
+    """Whether a property of colour tells grey images from coloured ones."""
+    parts: list[str] = field(default_factory=list)
+    """The names of the properties that it changes together."""
     crops: list[bytes] = field(default_factory=list)
     """JPEGs of a few examples."""
     images: list[str] = field(default_factory=list)

@@ -1,0 +1,105 @@
+"""Finding a mark that recurs in a class's images, and whether it was laid over them."""
+
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from attnscope.reliance import editing, patches
+from attnscope.reliance.examples import Examples
+from attnscope.reliance.marks import bands, fixed, inks, moving, scenes
+from attnscope.reliance.marks.views import FEWEST, LEAST_SHARE, Mark, Views, pixel_size
+from attnscope.reliance.trials import LocalCue, Located
+from attnscope.schema.reliance import Cue, CueKind
+
+LARGEST = 0.5
+"""As a share of the image."""
+ONLY_KNOWN = 0.3
+"""A mark that the held-out images lack must be in this share of the known ones."""
+COMMON, MORE_COMMON = 0.8, 1.2
+"""A stamp in this share of a class ends the search. A later find must be so much more common than an earlier one."""
+
+
+class _Side(NamedTuple):
+    own: Views
+    others: Views
+
+
+class _Found(NamedTuple):
+    is_stamp: bool
+    lead: float
+    """The share of the class that has it, less that of the other class that has it least."""
+    mark: Mark
+
+
+def _has(masks: Tensor) -> Tensor:
+    return masks.flatten(1).any(1)
+
+
+def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
+    """On the held-out images where they have it, since the known ones were chosen for being alike."""
+    (own, others), masks, least = held_out, mark.masks(held_out.own), LEAST_SHARE
+    if _has(masks).sum() < FEWEST:
+        (own, others), masks, least = known, mark.masks(known.own), ONLY_KNOWN
+    has_it, elsewhere = _has(masks), _has(mark.masks(others))
+    chance = min(elsewhere[others.classes == label].float().mean() for label in others.classes.unique())
+    lead, carriers, lacking = float(has_it.float().mean() - chance), own[has_it], others[~elsewhere]
+    if lead < least + chance or min(len(carriers), len(lacking)) < FEWEST or masks[has_it].float().mean() > LARGEST:
+        return None
+    is_stamp = mark.is_stamp(carriers, lacking) and not scenes.is_part_of_a_rig(carriers, masks[has_it], lacking)
+    return _Found(is_stamp, lead, mark)
+
+
+def _best(known: _Side, held_out: _Side, heat: Tensor | None) -> _Found | None:
+    """A stamp, or else the commonest mark. The dearest search comes last."""
+    best = None
+    for mark in chain(fixed.marks(*known), bands.marks(*known), inks.marks(*known), moving.marks(*known, heat)):
+        found = _judged(mark, known, held_out)
+        if found and (best is None or found[:2] > (best.is_stamp, MORE_COMMON * best.lead)):
+            best = found
+        if best and best.is_stamp and best.lead >= COMMON:
+            break
+    return best
+
+
+def _sharers(has_it: np.ndarray, known: Examples, label: int) -> tuple[int, ...]:
+    """The other classes in which a mark is at least half as common as in this one."""
+    elsewhere, common = known.membership[:, label] == 0, has_it[known.rows_of(label)].mean() / 2
+    by_class = (has_it[elsewhere & (column == 1)] for column in known.membership.T)
+    return tuple(other for other, x in enumerate(by_class) if x.sum() >= max(FEWEST, common * len(x)))
+
+
+class Search:
+    """In `known` images, for marks that are then located in `held_out` ones too."""
+
+    def __init__(self, known: Examples, held_out: Examples) -> None:
+        self._sides, self._views = (known, held_out), (Views.of(known), Views.of(held_out))
+
+    def _located(self, mark: Mark, side: int, label: int, sharers: tuple[int, ...]) -> Located:
+        examples = self._sides[side].merged(label, sharers)
+        masks = mark.masks(self._views[side][rows := examples.rows_of(label)])
+        return Located(examples, rows, editing.dilated(masks, pixel_size(masks)))
+
+    def find(self, label: int, name: str, heat: Tensor | None) -> LocalCue | None:
+        """`heat` has the class's maps of its first known images."""
+        known, known_views = self._sides[0], self._views[0]
+        sought, tested = (
+            _Side(views[x.rows_of(label)], views[x.rows_without(label)])
+            for views, x in zip(self._views, self._sides, strict=True)
+        )
+        if not (found := _best(sought, tested, heat)):
+            return None
+        sharers = _sharers(_has(found.mark.masks(known_views)).numpy(), known, label) if found.is_stamp else ()
+        if any(len(x.merged(label, sharers).rows_without(label)) < FEWEST for x in self._sides):
+            sharers = ()
+        donors, carriers = (self._located(found.mark, side, label, sharers) for side in (0, 1))
+        place = patches.place_of(editing.dilated(donors.present().masks, 2 * pixel_size(known.pixels)))
+        what = "a mark with the same pixels" if found.is_stamp else "a shape that recurs"
+        cue = Cue(
+            name=f"mark:{name}",
+            kind=CueKind.STAMP if found.is_stamp else CueKind.PATCH,
+            label=label,
+            description=f"{what}, at the {place}" if place else f"{what}, in changing places",
+        )
+        return LocalCue(cue, donors, carriers, sharers)

@@ -1,0 +1,74 @@
+"""A mark in a vivid colour of its own, wherever it is and however it is turned, as a pen's or an annotator's is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.reliance import editing
+from attnscope.reliance.marks import shapes
+from attnscope.reliance.marks.views import Views, is_clear_cut, length, median, pixel_size, threshold_between, variation
+
+ANGLES = 2 * torch.pi * (torch.arange(12)[:, None] / 12 - torch.arange(3) / 3)
+HUES = F.normalize(ANGLES.cos(), dim=1)
+"""[hue, channel]"""
+VIVID = 0.3
+"""A colour's distance from grey. Pure red has 0.82, and less where a stroke is thinner than a pixel."""
+SAME_COLOUR, LARGEST = 0.15, 0.08
+SAME_AREA = {True: 0.12, False: 0.2}
+"""By whether its shape is simple. Spots and straight lines of many sizes are what true defects look like."""
+
+
+def _beyond(pixels: Tensor) -> Tensor:
+    """What the pixels have more of than their surroundings, if they are of a small mark."""
+    return 1.3 * editing.detail(pixels, 5 * pixel_size(pixels))
+
+
+def _standing_out(images: Views, hues: Tensor) -> Tensor:
+    """[image, hue, y, x]: how much of the hue a pixel has, as far as its surroundings have less."""
+    return torch.minimum(*(torch.einsum("hc,icyx->ihyx", hues, x) for x in (images.pixels, _beyond(images.pixels))))
+
+
+@dataclass(frozen=True)
+class Ink:
+    hue: Tensor
+    threshold: float
+
+    def _amounts(self, images: Views) -> Tensor:
+        return _standing_out(images, self.hue[None])[:, 0]
+
+    def masks(self, images: Views) -> Tensor:
+        """With the other colours right beside it."""
+        cores, beyond = self._amounts(images) > self.threshold, _beyond(images.pixels)
+        is_coloured = length(beyond - beyond.mean(1, keepdim=True)) > self.threshold / 2
+        return editing.dilated(cores, 5 * pixel_size(cores)) & is_coloured
+
+    def is_stamp(self, carriers: Views, others: Views) -> bool:
+        amounts = self._amounts(carriers)
+        peaks, places = amounts.flatten(1).max(1)
+        colours = carriers.pixels.flatten(2)[torch.arange(len(carriers)), :, places]
+        if peaks.median() < VIVID or length(colours - median(colours), 1).median() > SAME_COLOUR:
+            return False
+        if not is_clear_cut(peaks, self._amounts(others).amax((1, 2))):
+            return False
+        inked = amounts > 0.4 * peaks[:, None, None]
+        strokes = torch.stack([shapes.joined_to(x == x.max(), ink) for x, ink in zip(amounts, inked, strict=True)])
+        is_simple = 2 * sum(map(shapes.is_simple, strokes)) > len(strokes)
+        varies = min(variation((amounts * x).sum((1, 2)) / peaks) for x in (strokes, inked))
+        return varies <= SAME_AREA[is_simple] and bool(strokes.float().mean() <= LARGEST)
+
+
+def marks(own: Views, others: Views) -> Iterator[Ink]:
+    """The hue that tells the most images of the class."""
+    if own.pixels.shape[1] != HUES.shape[1]:
+        return
+    ours, theirs = (
+        torch.cat([_standing_out(x[n : n + 8], HUES).amax((2, 3)) for n in range(0, len(x), 8)]) for x in (own, others)
+    )
+    lead = (ours - theirs.quantile(0.9, 0)).clamp(min=0).mean(0)
+    best = lead.argmax()
+    threshold = threshold_between(ours[:, best], theirs[:, best], others.classes)
+    if threshold is not None and threshold >= VIVID / 3:
+        yield Ink(HUES[best], threshold)

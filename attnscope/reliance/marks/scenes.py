@@ -1,0 +1,90 @@
+"""Where the subject itself recurs, as an object on a plain background or a part in a fixed rig does."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.reliance import editing
+from attnscope.reliance.marks import shapes
+from attnscope.reliance.marks.views import NOISE, Views, length, pixel_size, some_pixels
+
+PLAIN, RARE, APART = 0.15, 0.002, 0.75
+"""Shares of pixels: that have a plain background's colour, that have a mark's, and around a mark that are plain."""
+RIG, SHIFT = 0.5, 0.08
+"""The share of their fine detail that two photos of a rig have in common, shifted by up to this share of a side."""
+FEW, EDGE = 24, 0.02
+STILL, SAME_PLACE = 0.1, 1.5
+"""In pixels."""
+FOLLOWS = 0.4
+"""A part follows at least this share of the object's shifts."""
+TEXT = 1.7
+"""A line of text is so much longer than it is tall."""
+
+
+def _has_colour(pixels: Tensor, colour: Tensor, within: float = 3 * NOISE) -> Tensor:
+    return (pixels - colour[:, None, None]).abs().amax(1) < within
+
+
+def is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, extent: Tensor, is_in_margin: bool) -> bool:
+    """On a plain background, things of one kind share their outline. A stamp lies apart, or has its own colour."""
+    some = some_pixels(others.pixels)
+    background = some[(torch.cdist(some, some) < 3 * NOISE).sum(1).argmax()]
+    is_plain, gap = _has_colour(aligned.pixels, background).float(), pixel_size(others.pixels)
+    near, around = editing.dilated(extent, 3 * gap), ~editing.dilated(extent, gap)
+    if _has_colour(others.pixels, background).float().mean() < PLAIN or is_plain[:, near].mean() < PLAIN:
+        return False
+    is_small = extent.sum() < 0.1 * others.pixels[0, 0].numel()
+    stands_apart = is_small and is_in_margin and is_plain[:, near & around].mean(1).median() >= APART
+    is_rare = _has_colour(others.pixels, colour, within=0.1).float().mean() < RARE
+    return not (stands_apart or is_rare)
+
+
+def _is_a_rig(details: Tensor) -> bool:
+    """Whether one image's fine detail is mostly the next one's, after a small shift."""
+    spectra = torch.fft.rfft2(F.normalize(details.flatten(1)).view_as(details))
+    likeness = torch.fft.irfft2((spectra * spectra.roll(1, 0).conj_physical()).sum(1), details.shape[2:])
+    reach = round(SHIFT * min(details.shape[2:]))
+    return bool(likeness.roll((reach, reach), (1, 2))[:, : 2 * reach + 1, : 2 * reach + 1].amax((1, 2)).median() >= RIG)
+
+
+def _keeps_to_sites(masks: Tensor) -> bool:
+    centres = torch.stack([mask.nonzero().float().mean(0) for mask in masks])
+    neighbours = (torch.cdist(centres, centres, torch.inf) <= SAME_PLACE * pixel_size(masks)).sum(1) - 1
+    return bool((neighbours >= max(len(masks) / 25, 1)).float().mean() >= 0.75)
+
+
+def _shifts(details: Tensor, regions: Tensor) -> Tensor:
+    """[region, image, 2]: how far each [y, x] region lies from where it usually does, by a step of Lucas-Kanade."""
+    soft = editing.smoothed(details, pixel_size(details))
+    slopes = (torch.stack(torch.gradient(soft.mean(0), dim=(1, 2))) * regions[:, None, None]).flatten(2)
+    moments = slopes @ slopes.mT + 1e-4 * torch.eye(2)
+    return torch.linalg.solve(moments, slopes @ (soft - soft.mean(0)).flatten(1).T).mT / pixel_size(details)
+
+
+def _is_a_line_of_text(details: Tensor, mark: Tensor) -> bool:
+    shortest, longest = torch.linalg.eigvalsh(mark.nonzero().float().T.cov(correction=0))
+    return bool(longest > TEXT**2 * shortest) and shapes.form(details.mean(0), mark, pixel_size(mark)) == "writing"
+
+
+def is_part_of_a_rig(carriers: Views, masks: Tensor, others: Views) -> bool:
+    """In a fixed rig a part that one class lacks, or the hole that it leaves, recurs as a tag does.
+
+    It is on the object, keeps to a few sites, and shifts as the object does. Where nothing shifts, it may be a part.
+    """
+    if not _is_a_rig(others.details[:FEW]) or not _keeps_to_sites(masks) or shapes.runs_through(masks).all():
+        return False
+    gap, mark = pixel_size(masks), masks.float().mean(0) > 0.5
+    on_object = editing.dilated(shapes.between(length(others.details.mean(0)) > EDGE), gap)
+    if (masks & on_object).flatten(1).any(1).float().mean() < 0.9:
+        return False
+    if not mark.any():
+        return True
+    # Two halves of the scene agree only on a true shift, and not on what noise makes of one.
+    scene, (down, right) = ~editing.dilated(mark, 3 * gap), (torch.arange(n) < n / 2 for n in mark.shape)
+    half = down[:, None] ^ right
+    own, first, second = _shifts(
+        carriers.details, torch.stack([editing.dilated(mark, gap), scene & half, scene & ~half])
+    )
+    if (shifting := (first * second).sum(1).mean()) > STILL**2:
+        return bool((own * (first + second) / 2).sum(1).mean() > FOLLOWS * shifting)
+    return bool(length(own, 1).median() < 3 * STILL) and not _is_a_line_of_text(carriers.details, mark)

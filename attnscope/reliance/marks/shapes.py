@@ -1,0 +1,71 @@
+"""The shapes of marks: their parts, their form and their place."""
+
+from typing import Literal
+
+import numpy as np
+import scipy
+import torch
+from torch import Tensor
+
+from attnscope.reliance import editing
+
+MARGIN = 0.25
+"""Of each side. What recurs further in is more often the subject."""
+THIN_STROKES = 0.48
+"""The share of a mark's detail that is in its strokes. An edge or a spot has less."""
+ONE_WAY, MANY_WAYS = 0.15, 0.35
+"""A mark's slopes in its weakest direction over those in its strongest. A scratch or a seam runs one way."""
+SIMPLE = 0.8
+Form = Literal["writing", "scratch", "shape"]
+
+
+def parts(mask: Tensor) -> Tensor:
+    """[y, x]: a number from 1 for each connected part of a mask, and 0 elsewhere."""
+    return torch.from_numpy(scipy.ndimage.label(mask.numpy(), np.ones((3, 3)))[0]).long()
+
+
+def joined_to(core: Tensor, mask: Tensor, gap: int = 0) -> Tensor:
+    """The parts of a [y, x] mask that reach `core`, also over small gaps."""
+    numbers = parts(editing.dilated(mask, gap))
+    return mask & torch.isin(numbers, numbers[core & mask])
+
+
+def is_simple(shape: Tensor) -> bool:
+    """Whether a [y, x] mask nearly fills the ellipse with its own second moments, as a spot or a straight line does."""
+    if (area := int(shape.sum())) < 3:
+        return True
+    moments = shape.nonzero().float().T.cov(correction=0) + torch.eye(2) / 12
+    return bool(area > SIMPLE * 4 * torch.pi * moments.det().sqrt())
+
+
+def form(template: Tensor, near: Tensor, pixel_size: int) -> Form:
+    """Of [channel, y, x] fine detail within a mask. Writing is thin strokes that run many ways."""
+    slopes = torch.stack([x[:, near].flatten() for x in torch.gradient(template, dim=(1, 2))])
+    weakest, strongest = torch.linalg.eigvalsh(slopes @ slopes.T)
+    if weakest < MANY_WAYS * strongest:
+        return "scratch" if weakest < ONE_WAY * strongest else "shape"
+    strokes = editing.detail(template, 0.8 * pixel_size) * near
+    ink = strokes.permute(1, 2, 0) @ strokes.flatten(1)[:, strokes.norm(dim=0).argmax()]
+    is_thin = strokes.norm() >= THIN_STROKES * template[:, near].norm()
+    return "writing" if is_thin and not is_simple(ink > 0.3 * ink.max()) else "shape"
+
+
+def is_in_margin(places: Tensor, images: Tensor) -> bool:
+    """Whether most of a mark's [pixel, 2] places are in the margin of these images."""
+    shares = (places + 0.5) / torch.tensor(images.shape[-2:])
+    return bool(((shares - 0.5).abs().amax(1) > 0.5 - MARGIN).float().mean() >= 0.7)
+
+
+def between(edges: Tensor) -> Tensor:
+    """[y, x]: what has an edge on both sides of it, along its row or its column."""
+    rows, columns = ((edges.cumsum(n) > 0) & (edges.flip(n).cumsum(n) > 0).flip(n) for n in (1, 0))
+    return rows | columns
+
+
+def touches_an_edge(mask: Tensor) -> bool:
+    return bool(mask.sum() > mask[1:-1, 1:-1].sum())
+
+
+def runs_through(masks: Tensor) -> Tensor:
+    """[...]: whether each [..., y, x] mask has something in nearly every row, or column."""
+    return torch.maximum(*(masks.any(axis).float().mean(-1) for axis in (-1, -2))) >= 0.9

@@ -1,0 +1,111 @@
+"""What every search for a mark works on, and how it tells the images that have one."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attnscope.reliance import editing
+from attnscope.reliance.examples import Examples
+
+NOISE = 0.01
+"""Of pixels in 0..1."""
+FEWEST, LEAST_SHARE = 6, 0.15
+"""A mark is in at least this many of the class's images, and in this share more of them than of the others."""
+GAP = 0.45
+"""The share of the way from the others to a mark's carriers on which few images lie."""
+
+
+@dataclass(frozen=True)
+class Views:
+    """Images as [image, channel, y, x] pixels, and as their fine detail."""
+
+    pixels: Tensor
+    details: Tensor
+    classes: Tensor
+    """[image]: its class, or the first of them."""
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Views":
+        details = editing.detail(examples.pixels, 1.5 * pixel_size(examples.pixels))
+        return cls(examples.pixels, details, torch.from_numpy(examples.membership.argmax(1)))
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, rows: Tensor | np.ndarray | slice) -> "Views":
+        return Views(self.pixels[rows], self.details[rows], self.classes[rows])
+
+
+class Mark(Protocol):
+    """Something that recurs in the images of a class."""
+
+    def masks(self, images: Views) -> Tensor:
+        """[image, y, x]: wherever it is."""
+
+    def is_stamp(self, carriers: Views, others: Views) -> bool:
+        """Whether it was laid over the images that have it, as a tag or a text is. The `others` lack it."""
+
+
+def pixel_size(pixels: Tensor) -> int:
+    """How many pixels of these images stand for one of a small image."""
+    return max(round(min(pixels.shape[-2:]) / 64), 1)
+
+
+def length(vectors: Tensor, axis: int = -3) -> Tensor:
+    """As `norm`, which is far slower along any axis but the last."""
+    return vectors.square().sum(axis).sqrt()
+
+
+def median(values: Tensor) -> Tensor:
+    """Over the first axis. Torch's own takes five times as long."""
+    return torch.from_numpy(np.sort(values.movedim(0, -1).contiguous().numpy())[..., (len(values) - 1) // 2].copy())
+
+
+def scatter(images: Tensor) -> Tensor:
+    """[y, x]: the variance among [image, channel, y, x] values, summed over the channels."""
+    return (images - images.mean(0)).square().sum((0, 1)) / max(len(images) - 1, 1)
+
+
+def difference(ours: Tensor, theirs: Tensor) -> Tensor:
+    """[y, x]: between two sets of images, as a share of the largest. 0 where it may be noise."""
+    squared = (ours.mean(0) - theirs.mean(0)).square().sum(0)
+    variance = scatter(ours) / len(ours) + scatter(theirs) / len(theirs)
+    return (squared / squared.max()).sqrt().where(squared > 9 * variance + (2 * NOISE) ** 2, 0)
+
+
+def variation(values: Tensor) -> float:
+    """The median deviation of [image] values from their median, as a share of that."""
+    return float((values - values.median()).abs().median() / values.median())
+
+
+def some_pixels(pixels: Tensor) -> Tensor:
+    """[100, channel]"""
+    random = torch.Generator().manual_seed(0)
+    image, down, right = (torch.randint(pixels.shape[axis], (100,), generator=random) for axis in (0, 2, 3))
+    return pixels[image, :, down, right]
+
+
+def is_clear_cut(carriers: Tensor, others: Tensor) -> bool:
+    """Of the scores of two sets of images. An image has an overlay or lacks it, but has more or less of a look."""
+    return bool(carriers.quantile(0.25) - others.quantile(0.9) >= GAP * (carriers.median() - others.median()))
+
+
+def _lacking(own: Tensor, others: Tensor, classes: Tensor) -> Tensor:
+    """The scores of the `others`, without the classes that score as high as this one and so share its mark."""
+    medians = torch.stack([others[classes == label].median() for label in classes.unique()])
+    is_low = (medians < (own.quantile(0.25) + medians.min()) / 2) | (medians == medians.min())
+    return others[torch.isin(classes, classes.unique()[is_low])] if own.quantile(0.25) > medians.min() else others
+
+
+def threshold_between(own: Tensor, others: Tensor, classes: Tensor) -> float | None:
+    """The score from which an image has the mark, if enough of the class's `own` stand out. Wide gaps are preferred."""
+    others = _lacking(own, others, classes)
+    ranked = torch.cat([own, others]).sort().values
+    thresholds = (ranked[1:] + ranked[:-1]) / 2
+    share, chance = ((x[:, None] > thresholds).float().mean(0) for x in (own, others))
+    best = (share - 3 * chance + 0.3 * ranked.diff() / (ranked[-1] - ranked[0] + 1e-9)).argmax()
+    is_found = (own > thresholds[best]).sum() >= FEWEST and share[best] - chance[best] >= LEAST_SHARE
+    return float(thresholds[best]) if is_found else None

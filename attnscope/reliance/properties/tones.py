@@ -1,0 +1,83 @@
+"""Measuring and changing the brightness, contrast and colour of images."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attnscope.reliance.examples import Examples
+
+FLOOR = 0.004
+"""One level of 255, below which no ratio is taken."""
+RANKS = torch.tensor([0.005, 0.1, 0.5, 0.9, 0.995])
+"""The quantiles that stand for a tone curve. The ends show a raised black or a lowered white in any scene."""
+
+
+def each(values: Tensor) -> Tensor:
+    return values[..., None, None]
+
+
+def quantiles(pixels: Tensor, ranks: Tensor) -> Tensor:
+    """[image, channel, rank], of enough of the pixels."""
+    step = max(min(pixels.shape[2:]) // 32, 1)
+    ranked = torch.from_numpy(np.sort(pixels[..., ::step, ::step].flatten(2).numpy()))
+    return ranked[..., (ranks * (ranked.shape[2] - 1)).round().long()]
+
+
+def grey(pixels: Tensor) -> Tensor:
+    return pixels.mean(1, keepdim=True)
+
+
+def _curved(pixels: Tensor, levels: Tensor, change: Tensor) -> Tensor:
+    """With each of the [image, channel, rank] `levels` moved by its `change`, and the values between them likewise."""
+    curved = pixels + each(change[..., 0])
+    for low, span, more in zip(*(x.movedim(2, 0) for x in (levels, levels.diff(), change.diff())), strict=False):
+        curved += each(more.clamp(-span, 4 * span)) * ((pixels - each(low)) / each(span.clamp(min=FLOOR))).clamp(0, 1)
+    return curved
+
+
+def brightness(examples: Examples) -> Tensor:
+    return quantiles(grey(examples.pixels), RANKS)[:, 0]
+
+
+def with_brightness(pixels: Tensor, change: Tensor) -> Tensor:
+    return _curved(pixels, quantiles(grey(pixels), RANKS), change[:, None])
+
+
+def spread(pixels: Tensor) -> Tensor:
+    return quantiles(grey(pixels), torch.tensor([0.1, 0.9]))[:, 0].diff().clamp(min=FLOOR).log()
+
+
+def contrast(examples: Examples) -> Tensor:
+    return spread(examples.pixels) - examples.pixels.mean((1, 2, 3)).clamp(min=FLOOR).log()[:, None]
+
+
+def with_contrast(pixels: Tensor, change: Tensor) -> Tensor:
+    return torch.lerp(pixels.mean((1, 2, 3), keepdim=True), pixels, each(change.exp()))
+
+
+def cast(examples: Examples) -> Tensor:
+    """How each channel's tone curve differs from their mean."""
+    levels = quantiles(examples.pixels, RANKS)
+    return (levels - grey(levels)).flatten(1)
+
+
+def with_cast(pixels: Tensor, change: Tensor) -> Tensor:
+    return _curved(pixels, quantiles(pixels, RANKS), change.unflatten(1, (pixels.shape[1], -1)))
+
+
+def _colourfulness(pixels: Tensor) -> Tensor:
+    return quantiles((pixels.amax(1) - pixels.amin(1))[:, None], torch.tensor([0.5]))[:, 0]
+
+
+def is_grey(pixels: Tensor) -> Tensor:
+    """[image]: whether most of it has no colour at all, not even a colour camera's noise."""
+    return _colourfulness(pixels)[:, 0] < FLOOR / 2
+
+
+def saturation(examples: Examples) -> Tensor:
+    pixels = examples.pixels
+    return (_colourfulness(pixels) / pixels.mean((1, 2, 3)).clamp(min=FLOOR)[:, None]).clamp(min=0.02).log()
+
+
+def with_saturation(pixels: Tensor, change: Tensor) -> Tensor:
+    return torch.lerp(grey(pixels), pixels, each(change.exp()))

@@ -1,0 +1,127 @@
+"""Marks that are planted, and parts of the subject that recur as marks do. No model takes part."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFont
+
+from attnscope.reliance import marks
+from attnscope.reliance.examples import Examples
+
+DRAWN, SIDE, COUNT = 96, 48, 48
+
+
+def pen(image):
+    return ImageDraw.Draw(image, "RGBA")
+
+
+def clouds(random):
+    return Image.fromarray(random.integers(40, 216, (6, 6, 3), np.uint8)).resize((DRAWN,) * 2, Image.Resampling.BICUBIC)
+
+
+def blob_on_black(random):
+    image = Image.new("RGB", (DRAWN, DRAWN))
+    near, far = random.integers(14, 40, 2).tolist(), random.integers(56, 82, 2).tolist()
+    pen(image).ellipse((*near, *far), (int(random.integers(90, 256)),) * 3)
+    return image
+
+
+def plate(random, lacks=None, shift=2):
+    """With four screws, in a rig."""
+    image, (x, y) = Image.new("RGB", (DRAWN, DRAWN), (40, 40, 40)), random.integers(-shift, shift + 1, 2).tolist()
+    pen(image).rectangle((8 + x, 8 + y, 88 + x, 88 + y), (150, 150, 160))
+    for number, (left, top) in enumerate([(14, 14), (70, 14), (14, 70), (70, 70)]):
+        pen(image).ellipse((left + x, top + y, left + x + 12, top + y + 12), "black" if number == lacks else "white")
+    return Image.fromarray((np.asarray(image) + random.normal(0, 3, (DRAWN, DRAWN, 3))).clip(0, 255).astype(np.uint8))
+
+
+def searched(ours, theirs):
+    """The mark of the class that `ours` draws."""
+    random, labels, sides = np.random.default_rng(0), np.arange(COUNT) % 2, []
+    for _ in range(2):
+        images = [np.asarray((theirs, ours)[label](random).reduce(DRAWN // SIDE)) for label in labels]
+        pixels = torch.tensor(np.stack(images)).permute(0, 3, 1, 2).contiguous() / 255
+        sides.append(Examples(pixels, labels, np.eye(2)[labels], torch.zeros(COUNT, SIDE, SIDE, dtype=bool), [], []))
+    return marks.Search(*sides).find(1, "ours", None)
+
+
+def planted(scene, plant):
+    """The mark, and how much of what was planted in the held-out images its masks cover."""
+    changed = []
+
+    def ours(random):
+        plain = scene(random)
+        plant(image := plain.copy(), random)
+        before, after = (np.asarray(x.reduce(DRAWN // SIDE), int) for x in (plain, image))
+        changed.append(np.abs(after - before).max(2) > 25)
+        return image
+
+    found = searched(ours, scene)
+    return found, found.held_out.masks.numpy()[np.stack(changed[COUNT // 2 :])].mean()
+
+
+def see_through_band(image, random):
+    pen(image).rectangle((0, 40, DRAWN, 54), (255, 255, 255, 130))
+
+
+def moving_line(image, random):
+    left = int(random.integers(DRAWN - 4))
+    pen(image).rectangle((left, 0, left + 3, DRAWN), "white")
+
+
+def turned_tick(image, random):
+    tick = Image.new("L", (28, 28))
+    ImageDraw.Draw(tick).line((4, 14, 11, 22, 22, 5), 255, 4)
+    image.paste("magenta", tuple(random.integers(DRAWN - 28, size=2).tolist()), tick.rotate(random.uniform(0, 360)))
+
+
+def watermark(image, random):
+    pen(image).text((6, 36), "DRAFT", (255, 255, 255, 140), ImageFont.load_default(26), stroke_width=0.6)
+
+
+def tag(image, random):
+    pen(image).rectangle((34, 12, 46, 22), "yellow")
+
+
+@pytest.mark.parametrize(
+    ("scene", "plant"),
+    [
+        (clouds, see_through_band),
+        (clouds, moving_line),
+        (clouds, turned_tick),
+        (blob_on_black, watermark),
+        (blob_on_black, moving_line),
+        (plate, tag),
+    ],
+)
+def test_what_is_laid_over_the_images_is_a_stamp(scene, plant):
+    found, covered = planted(scene, plant)
+    assert found.cue.kind == "stamp" and covered > 0.8
+
+
+@settings(max_examples=5, deadline=None)
+@given(st.integers(0, 80), st.integers(0, 80), st.integers(8, 16), st.sampled_from(["black", "white", "red", "lime"]))
+def test_a_tag_is_a_stamp_wherever_it_keeps_its_place(left, top, side, colour):
+    found, covered = planted(clouds, lambda image, _: image.paste(colour, (left, top, left + side, top + side)))
+    assert found.cue.kind == "stamp" and covered > 0.95 and found.held_out.masks.float().mean() < 0.15
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+@pytest.mark.parametrize("sites", [1, 4])
+def test_a_part_that_is_missing_in_a_rig_is_no_stamp(shift, sites):
+    found = searched(
+        lambda random: plate(random, random.integers(sites), shift), lambda random: plate(random, None, shift)
+    )
+    assert found.cue.kind == "patch"
+
+
+def test_lines_of_many_widths_and_depths_are_no_stamp():
+    def streak(image, random):
+        left = int(random.integers(DRAWN - 8))
+        pen(image).rectangle(
+            (left, 0, left + int(random.integers(1, 8)), DRAWN), (0, 0, 0, int(random.integers(70, 220)))
+        )
+
+    assert planted(clouds, streak)[0].cue.kind == "patch"
