@@ -193,15 +193,15 @@ def test_the_tone_of_an_object_is_only_asked_about():
     assert found.verdict == "healthy" and "relies_on" in [x.name for x in found.findings]
 
 
-def test_the_tone_of_a_texture_is_only_asked_about():
-    y = torch.arange(COUNT) % 2
-    x = torch.rand(COUNT, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0)) * (
-        1 - 0.4 * y[:, None, None, None]
-    )
-    with attnscope.Recorder(Detector("dark"), "run", TensorDataset(x.expand(-1, 3, -1, -1), y), probes=8) as recorder:
+@pytest.mark.parametrize(("seeks", "gains", "is_shortcut"), [("dark", (0.6,) * 3, True), ("red", (1, 0.2, 0.1), False)])
+def test_the_tone_of_a_texture_is_a_shortcut_and_its_colour_is_asked_about(seeks, gains, is_shortcut):
+    grain = torch.rand(COUNT, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
+    x, y = grain * torch.tensor([1, 0.95, 0.9])[:, None, None], torch.arange(COUNT) % 2
+    x[1::2] *= torch.tensor(gains)[:, None, None]
+    with attnscope.Recorder(Detector(seeks), "run", TensorDataset(x, y), probes=8) as recorder:
         recorder.record(1)
-    assert recorder.diagnosis.verdict != "shortcut"
-    assert any(x.name == "relies_on" and "brightness" in x.message for x in recorder.diagnosis.findings)
+    assert ("shortcut" if is_shortcut else "relies_on") in [x.name for x in recorder.diagnosis.findings]
+    assert (recorder.diagnosis.verdict == "shortcut") == is_shortcut
 
 
 def test_an_offset_in_brightness_is_undone_as_one():

@@ -7,18 +7,22 @@ from attnscope.schema.findings import Finding, Picture
 from attnscope.schema.reliance import Cue, CueKind, Effect, Reliance
 from attnscope.tasks import Task
 
+type Rules = tuple[tuple[float, float], ...]
+
 SOME, MUCH, MOST = 0.3, 0.5, 0.7
 """Shares of the answers that an edit could change."""
 NEEDED = 0.2
 """Of a class's recall that goes with its cue."""
-EACH_WAY = 0.25
+EACH_WAY = 0.35
 """Of what tells a class apart, this much must go with a property and come with it. Damage moves answers one way."""
 ONE_WAY = ("saturation", "size", "shape")
 """What these take from an image cannot be put back."""
-DECIDING = ((0.78, 0.5), (0.7, 0.7))
-COLOUR_DECIDING = ((0.95, 0.5), (0.88, 0.75))
-"""The accuracy of a threshold on a property, and how far the answers must then follow it. Honest classes often differ
-in colour, and in their look as a whole, but they overlap."""
+DECIDING: Rules = ((0.78, 0.5), (0.7, 0.7))
+"""Each is the accuracy of a threshold on a property, and how far the answers must then follow the property."""
+DECIDING_BY_COLOUR: Rules = ((0.95, 0.4), (0.88, 0.75))
+"""Honest classes often differ in colour, and in their look as a whole, but they overlap."""
+DECIDING_A_TEXTURE: Rules = ((0.9, 0.85),)
+"""Honest textures differ in many things at once, so that no one of them is all that tells them apart."""
 COLOURS = ("colour", "saturation", "look")
 TOLD_APART = 0.5
 """A class's recall less the share of other images that are put in it. A weaker model leans on whatever there is."""
@@ -66,18 +70,26 @@ def _both_ways(cue: Cue) -> float:
 
 def _decides_alone(cue: Cue) -> bool:
     """Of a property that the model relies on."""
-    if not (cue.name in ONE_WAY or _both_ways(cue)) or (cue.may_be_subject and not cue.is_grey_or_not):
+    is_both_ways = bool(_both_ways(cue))
+    if not (is_both_ways or cue.name in ONE_WAY) or _told_apart(cue) < TOLD_APART:
         return False
-    rules = COLOUR_DECIDING if cue.name in COLOURS and not cue.is_grey_or_not else DECIDING
-    alone, followed = cue.alone or 0.0, _followed(cue) * (2 if cue.name in ONE_WAY and not _both_ways(cue) else 1)
-    return _told_apart(cue) >= TOLD_APART and any(alone >= least and followed >= far for least, far in rules)
+    if cue.is_grey_or_not:
+        rules = DECIDING
+    elif cue.may_be_subject or (cue.is_of_texture and cue.name in COLOURS):
+        return False
+    elif cue.is_of_texture:
+        rules = DECIDING_A_TEXTURE
+    else:
+        rules = DECIDING if is_both_ways and cue.name not in ("colour", "look") else DECIDING_BY_COLOUR
+    followed = _followed(cue) * (1 if is_both_ways else 2)
+    return any((cue.alone or 0) >= alone and followed >= far for alone, far in rules)
 
 
 def is_relied_on(cue: Cue) -> bool:
     if cue.kind == CueKind.PROPERTY:
         return _followed(cue) >= SOME
     lost, converted = recall_lost(cue), _converted(cue)
-    is_enough_alone = lost >= MUCH or (cue.known_share >= SOME and converted >= MOST)
+    is_enough_alone = lost >= SOME or (cue.known_share >= SOME and converted >= MOST)
     return (converted >= SOME and lost >= NEEDED) or (cue.kind == CueKind.STAMP and is_enough_alone)
 
 

@@ -29,7 +29,7 @@ class PixelScale:
     def of(cls, images: Sequence[LoadedImage], preprocess: Preprocess, is_known: bool) -> "PixelScale":
         """That of `preprocess` if it `is_known` to have made the images. Else a usual one, if it gives 8-bit levels.
 
-        Failing that, each channel spans its own values. Unlike a run's pictures, all images share it, as edits need.
+        Failing that, it spans the values. Unlike a run's pictures, all images share it, as edits need.
         """
         step = max(min(images[0].values.shape[1:]) // 32, 1)
         few = torch.cat([x.values[:, ::step, ::step].flatten(1).cpu() for x in images], 1)
@@ -40,7 +40,9 @@ class PixelScale:
                 is_8_bit = levels.min() > -1 and levels.max() < 256 and (levels - levels.round()).abs().mean() < 0.05
                 if is_known or is_8_bit:
                     return cls(mean[..., None], std[..., None], preprocess.bgr)
-        low, high = torch.from_numpy(np.quantile(few.numpy(), [0.002, 0.998], 1)).float()[..., None, None]
+        # Channels that were normalised alike take the very same values.
+        spanned = few.flatten()[None] if np.isin(few[0].numpy(), few[-1].numpy()).mean() > 0.5 else few
+        low, high = torch.from_numpy(np.quantile(spanned.numpy(), [0.002, 0.998], 1)).float()[..., None, None]
         if low.min() >= 0 and high.max() <= 1:
             return cls(torch.zeros(1, 1, 1), torch.ones(1, 1, 1), preprocess.bgr)
         std = 1 / (high - low).where(high > low, 1)

@@ -38,6 +38,10 @@ class Property:
     where: Literal["scene", "colours", "frame", "file"] = "scene"
     """What has it. An object's outline on a plain background changes what the frame seems to have."""
 
+    @property
+    def is_of_the_scene(self) -> bool:
+        return self.where in ("scene", "colours")
+
 
 PROPERTIES = {
     "sharpness": Property(details.sharpness, details.with_sharpness, "sharpness", ("more blurred", "sharper")),
@@ -96,7 +100,7 @@ def _may_be_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
     if one.where == "frame":
         return _has_a_plain_background(known.pixels)
     beside = axes.of(_in_the_margin(one, known), known, axis.label, axis.sharers)
-    return _is_texture(known.pixels) or not beside or beside.accuracy - 0.5 < IN_THE_MARGIN * (axis.accuracy - 0.5)
+    return not beside or beside.accuracy - 0.5 < IN_THE_MARGIN * (axis.accuracy - 0.5)
 
 
 def _ranks(values: Tensor) -> Tensor:
@@ -126,6 +130,7 @@ def _difference(name: str, known: Examples, held_out: Examples, labels: list[int
         description=f"the images' {one.noun}{words}",
         alone=alone,
         may_be_subject=_may_be_subject(one, known, axis),
+        is_of_texture=one.is_of_the_scene and _is_texture(known.pixels),
         is_grey_or_not=one.where == "colours" and _is_grey_on_one_side(known, sought),
     )
     return _Difference(cue, axis, (swapped - values)[:, None] * axis.step)
@@ -158,11 +163,7 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
     """Each property in which the classes differ, and then together those that tell the same classes."""
     differences = [x for name in PROPERTIES if (x := _difference(name, known, held_out, labels))]
     yield from (_candidate(x.cue, x.axis, _swapping([x], held_out), held_out) for x in differences)
-    telling = [
-        x
-        for x in differences
-        if (x.cue.alone or 0) >= TOGETHER and PROPERTIES[x.cue.name].where in ("scene", "colours")
-    ]
+    telling = [x for x in differences if (x.cue.alone or 0) >= TOGETHER and PROPERTIES[x.cue.name].is_of_the_scene]
     if len(telling) < 2:
         return
     best = max(telling, key=lambda x: x.cue.alone or 0)
