@@ -27,6 +27,7 @@ COLOURS = ("colour", "saturation", "look")
 TOLD_APART = 0.5
 """A class's recall less the share of other images that are put in it. A weaker model leans on whatever there is."""
 OFF_REGIONS, ON_REGIONS = 0.2, 0.5
+CENTRAL = 1 / 3
 MOST_QUESTIONS = 3
 
 
@@ -108,15 +109,15 @@ def _why_no_subject(cue: Cue) -> str:
     return ""
 
 
+def _is_central(cue: Cue) -> bool:
+    return bool(cue.box and all(abs(cue.box[axis] + cue.box[axis + 2] - 1) < CENTRAL for axis in (0, 1)))
+
+
 def _is_a_symbol(cue: Cue, evidence: Evidence) -> bool:
-    """Whether it is one of several classes' stamps that each reach the middle, as where the classes are characters."""
-    stamps = (
-        x
-        for x in (evidence.reliance.cues if evidence.reliance else ())
-        if x.kind == CueKind.STAMP and x.known_share >= MUCH
-    )
-    central = [x.name for x in stamps if x.box and max(x.box[:2]) < 0.5 < min(x.box[2:])]
-    return cue.name in central and len(central) > 1
+    """Whether it is one of several classes' stamps in the middle that each make their class, as characters do."""
+    stamps = (x for x in (evidence.reliance.cues if evidence.reliance else ()) if x.kind == CueKind.STAMP)
+    symbols = [x.name for x in stamps if _is_central(x) and x.known_share >= MUCH and _moved(x.pasted, 1) + recall_lost(x) >= SOME]
+    return cue.name in symbols and len(symbols) > 1
 
 
 def standing(cue: Cue, evidence: Evidence) -> str:

@@ -4,6 +4,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance import editing, patches
@@ -16,7 +17,7 @@ from attnscope.schema.reliance import Cue, CueKind
 LARGEST = 0.5
 """As a share of the image."""
 ONLY_KNOWN = 0.3
-"""A mark that the held-out images lack must be in this share of the known ones."""
+"""A mark that the held-out images lack must be a stamp, and be in this share of the known ones."""
 COMMON, MORE_COMMON = 0.8, 1.2
 """A stamp in this share of a class ends the search. A later find must be so much more common than an earlier one."""
 
@@ -48,7 +49,7 @@ def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
     if lead < least + chance or min(len(carriers), len(lacking)) < FEWEST or masks[has_it].float().mean() > LARGEST:
         return None
     is_stamp = mark.is_stamp(carriers, lacking) and not scenes.is_part_of_a_rig(carriers, masks[has_it], lacking)
-    return _Found(is_stamp, lead, mark)
+    return _Found(is_stamp, lead, mark) if is_stamp or own is held_out.own else None
 
 
 def _best(known: _Side, held_out: _Side, heat: Tensor | None) -> _Found | None:
@@ -79,7 +80,8 @@ class Search:
     def _located(self, mark: Mark, side: int, label: int, sharers: tuple[int, ...]) -> Located:
         examples = self._sides[side].merged(label, sharers)
         masks = mark.masks(self._views[side][rows := examples.rows_of(label)])
-        return Located(examples, rows, editing.dilated(masks, pixel_size(masks)))
+        masks = F.interpolate(editing.dilated(masks, pixel_size(masks))[:, None].byte(), examples.pixels.shape[2:])
+        return Located(examples, rows, masks[:, 0].bool())
 
     def find(self, label: int, name: str, heat: Tensor | None) -> LocalCue | None:
         """`heat` has the class's maps of its first known images."""

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attnscope.reliance.marks.views import NOISE, Views, length, median, pixel_size, threshold_between
+from attnscope.reliance.marks.views import NOISE, Views, length, median, threshold_between
 
 PIECES, WIDEST = 8, 1 / 4
 """A band is measured in so many pieces along its length, of which two may be hidden. Its width is a share of a side."""
@@ -20,7 +20,7 @@ SAME_BAND = 0.15
 def _profiles(images: Views, is_upright: bool) -> Tensor:
     """[image, channel, across, piece]"""
     pixels = images.pixels.mT if is_upright else images.pixels
-    return F.adaptive_avg_pool2d(pixels, (pixels.shape[2] // pixel_size(pixels), PIECES))
+    return F.adaptive_avg_pool2d(pixels, (pixels.shape[2], PIECES))
 
 
 def _steps(profiles: Tensor) -> Tensor:

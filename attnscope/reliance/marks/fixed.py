@@ -82,8 +82,9 @@ class _Edges:
         return cls(blur, typical, usual, _wobble(slopes, typical, usual))
 
     def steadiest(self) -> Tensor:
-        """[y, x]. Soft edges take more pixels."""
+        """[y, x]. Soft edges take more pixels, and a small mark has few."""
         count = round(EDGE_PIXELS * (1 + 2 * self.blur)) * pixel_size(self.known) ** 2
+        count = max(min(count, int(self.known.isfinite().sum()) // 2), EDGE_PIXELS // 2)
         return self.known <= self.known.flatten().kthvalue(min(count, self.known.numel())).values
 
     def wobble(self, carriers: Views) -> float:
@@ -150,10 +151,10 @@ def _extent(carriers: Views, others: Views, edges: list[_Edges]) -> tuple[Tensor
     ours, theirs = (length(x.details) for x in (carriers, others))
     is_busy = median(ours) > 2.5 * editing.smoothed(theirs.mean(0), gap) + NOISE
     differs = differs * editing.dilated(core, 4 * gap)
-    outline = shapes.joined_to(
-        core, core | (is_own & is_steady) | is_busy | opaque | (differs > differs.max() / 3), gap
-    )
-    return core, _with_what_it_encloses(outline)
+    is_near = differs > differs.max() / 3
+    outline = shapes.joined_to(core, core | (is_own & is_steady) | is_busy | opaque | is_near, gap)
+    outline = shapes.main_parts(outline, differs.square() + opaque, gap)
+    return core & outline, _with_what_it_encloses(outline)
 
 
 def _grown(seed: Tensor, ours: Tensor, theirs: Tensor, classes: Tensor) -> tuple[Tensor, float] | None:

@@ -209,7 +209,9 @@ def marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark
     """Seeds are the windows with the strongest detail in some images, anywhere and where their maps are."""
     details, reach = own.details[:SEEDED_IMAGES], _reach(own.pixels)
     energy = editing.smoothed(details.square().sum(1), reach / 2)
-    weighed = [energy] if heat is None else [energy, energy * heat[:SEEDED_IMAGES]]
+    weighed = [energy]
+    if heat is not None:
+        weighed.append(energy * F.adaptive_avg_pool2d(heat[:SEEDED_IMAGES], details.shape[2:]))
     seeds = torch.cat([_around(details, _peaks(x), reach) for x in weighed])
     ours, theirs = (
         _Windows(x.details[:count]).best_likeness(seeds) for x, count in zip((own, others), TRIED_ON, strict=True)

@@ -15,7 +15,7 @@ THIN_STROKES = 0.48
 """The share of a mark's detail that is in its strokes. An edge or a spot has less."""
 ONE_WAY, MANY_WAYS = 0.15, 0.35
 """A mark's slopes in its weakest direction over those in its strongest. A scratch or a seam runs one way."""
-SIMPLE = 0.8
+SIMPLE, STRAY = 0.8, 0.1
 Form = Literal["writing", "scratch", "shape"]
 
 
@@ -28,6 +28,13 @@ def joined_to(core: Tensor, mask: Tensor, gap: int = 0) -> Tensor:
     """The parts of a [y, x] mask that reach `core`, also over small gaps."""
     numbers = parts(editing.dilated(mask, gap))
     return mask & torch.isin(numbers, numbers[core & mask])
+
+
+def main_parts(mask: Tensor, weights: Tensor, gap: int) -> Tensor:
+    """A [y, x] mask without the parts that weigh little beside its heaviest."""
+    numbers = parts(editing.dilated(mask, gap))
+    totals = numbers.flatten().bincount((weights * mask).flatten())
+    return mask & (totals >= STRAY * totals.max())[numbers]
 
 
 def is_simple(shape: Tensor) -> bool:

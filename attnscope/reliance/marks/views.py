@@ -1,15 +1,19 @@
 """What every search for a mark works on, and how it tells the images that have one."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance import editing
 from attnscope.reliance.examples import Examples
 
+LARGEST_SIDE = 128
+"""Larger images are shrunk for the search."""
 NOISE = 0.01
 """Of pixels in 0..1."""
 FEWEST, LEAST_SHARE = 6, 0.15
@@ -29,8 +33,10 @@ class Views:
 
     @classmethod
     def of(cls, examples: Examples) -> "Views":
-        details = editing.detail(examples.pixels, 1.5 * pixel_size(examples.pixels))
-        return cls(examples.pixels, details, torch.from_numpy(examples.membership.argmax(1)))
+        shrink = math.ceil(min(size := examples.pixels.shape[2:]) / LARGEST_SIDE)
+        pixels = F.adaptive_avg_pool2d(examples.pixels, (size[0] // shrink, size[1] // shrink))
+        details = editing.detail(pixels, 1.5 * pixel_size(pixels))
+        return cls(pixels, details, torch.from_numpy(examples.membership.argmax(1)))
 
     def __len__(self) -> int:
         return len(self.pixels)
