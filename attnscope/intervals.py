@@ -27,7 +27,7 @@ def finite_mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
     """The mean of the finite values, and NaN, with no warning, where there are none."""
     finite = np.isfinite(values)
     with np.errstate(invalid="ignore"):
-        return np.where(finite, values, 0).sum(axis, dtype=np.float64) / finite.sum(axis)
+        return np.divide(np.where(finite, values, 0).sum(axis, dtype=np.float64), finite.sum(axis))
 
 
 def wilson(share: Any, count: Any) -> tuple[Any, Any]:

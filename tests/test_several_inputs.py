@@ -1,5 +1,6 @@
 """Models that take values beside an image, or more images than one."""
 
+import sys
 from functools import partial
 
 import numpy as np
@@ -79,6 +80,16 @@ def test_every_image_keeps_its_own_values_through_the_extra_passes(order, batch_
     options = {"methods": ["ablationcam"], "stability": True, "faithfulness": True, "batch_size": batch_size}
     plain, moved = (attnscope.capture(model, (images[x], table[x]), **options) for x in (slice(None), order))
     close(moved.maps["ablationcam"], plain.maps["ablationcam"][order], 1e-3)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_forward_may_be_annotated_with_names_that_only_a_type_checker_knows():
+    class Typed(WithTable):
+        def forward(self, image: Images, table: pandas.DataFrame) -> Scores:  # noqa: F821
+            return super().forward(image, table)
+
+    model, images, table = Typed(), noise(2), torch.randn(2, 5)
+    close(attnscope.capture(model, {"image": images, "table": table}).logits, model(images, table))
 
 
 def test_missing_inputs_are_named():

@@ -47,9 +47,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(data, monkeypatch, count, augment
     monkeypatch.setattr(saving, "SMALL_BYTES", 0)  # So that only the first epoch, and the last, are written at once.
     monkeypatch.setattr(saving, "BYTES_PER_SECOND", 1)
     job = SMALL | {"epochs": 4, "augment": augment}
-    monkeypatch.setattr(
-        workers, "loader_settings", lambda *_: {"num_workers": count, "generator": torch.Generator()} if count else {}
-    )
+    forked = {"num_workers": count, "multiprocessing_context": "fork"}
+    monkeypatch.setattr(workers, "loader_settings", lambda *_: dict(forked) if count else {})
     attnscope.train(data, "hybrid-mini", "whole", **job)
     epoch = learner.Learner.epoch
 

@@ -179,5 +179,5 @@ def search(
     if not matches:
         return Families(same := connected(count, equal), same)
     joined = Matches(*map(np.concatenate, zip(*matches, strict=True)))
-    links = (distinct[pairs] for pairs in _confirmed(joined, [details[row] for row in distinct]))
+    links = (distinct[pairs] for pairs in _confirmed(joined, [details[row] for row in distinct.tolist()]))
     return Families(*(connected(count, [*equal, pairs[~_differ_in_hue(*tints[pairs.T])]]) for pairs in links))

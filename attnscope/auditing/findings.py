@@ -13,7 +13,7 @@ from attnscope.schema.audit import Audit, AuditedImage, GiveAway
 from attnscope.schema.findings import Finding
 from attnscope.schema.manifest import Manifest, short_name
 
-Rows = list[int]
+type Rows = list[int]
 SHOWN_GROUPS, SHOWN_IMAGES = 20, 4
 AGAINST_LEAKS = "Keep all shots of one object in one split. attnscope audit --out split.csv writes such a split."
 ORDER = ("train", "all", "val", "test")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -149,12 +149,12 @@ def read_files(
             return sample.path, sample, InputError(str(error))  # A traceback would keep the decoder's memory.
         return sample.path, replace(sample, id=sample.id or ids.of_file(sample.path)), thumbnail
 
-    def read(start: int) -> list[tuple[str, Sample, Thumbnail | InputError]]:
-        tick(len(found := list(map(attempt, manifest.samples[start : start + FILES_PER_TASK]))))
+    def read(samples: tuple[Sample, ...]) -> list[tuple[str, Sample, Thumbnail | InputError]]:
+        tick(len(found := list(map(attempt, samples))))
         return found
 
     sampled = [x.path for x in manifest.samples[:: len(manifest) // 16 + 1]]
     sizes = [Path(path).stat().st_size for path in sampled if os.path.isfile(path)]  # noqa: PTH113 (which never raises)
     are_small = sum(sizes) < SMALL_FILE * len(sizes)
     with ThreadPoolExecutor(1 if are_small else min(os.cpu_count() or 1, 8)) as pool:
-        yield from chain.from_iterable(pool.map(read, range(0, len(manifest), FILES_PER_TASK)))
+        yield from chain.from_iterable(pool.map(read, batched(manifest.samples, FILES_PER_TASK)))

@@ -28,7 +28,7 @@ NO_LABEL = ("", "#n/a")
 ROWS_SAMPLED = 200
 FORMULA = re.compile(r"(?!-\d+(\.\d+)?(e[+-]?\d+)?\Z)'*\s*[=+\-@]")
 """How a cell begins that a spreadsheet would run. A plain negative number is none."""
-Cells = list[str]
+type Cells = list[str]
 
 
 def as_text(cell: str) -> str:

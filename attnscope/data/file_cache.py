@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 
-def per_file(function: Callable[[Path], Result]) -> Callable[[Path], Result]:
+def per_file[Result](function: Callable[[Path], Result]) -> Callable[[Path], Result]:
     """A decorator. Without it, a file of a thousand frames would be gone through a thousand times."""
     remembered = lru_cache(256)(lambda path, *version: function(path))
 

@@ -17,7 +17,7 @@ CONTAINERS = ("images", "imgs")
 """Folders of these names say nothing of what is in them."""
 UNREAD_FORMATS = {".nii": "NIfTI"}
 LIST_SUFFIXES = (".csv", ".tsv")
-Place = tuple[str, ...]
+type Place = tuple[str, ...]
 """The folders between the root and a file."""
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -68,10 +69,9 @@ def of_regions(manifest: Manifest) -> str:
 def identified(manifest: Manifest) -> Manifest:
     """With an id for each file that lacks one."""
 
-    def identify(start: int) -> list[Sample]:
-        samples = manifest.samples[start : start + FILES_PER_TASK]
+    def identify(samples: tuple[Sample, ...]) -> list[Sample]:
         return [replace(x, id=of_file(x.path)) if x.path and not x.id else x for x in samples]
 
     with ThreadPoolExecutor(4) as pool:
-        parts = pool.map(identify, range(0, len(manifest), FILES_PER_TASK))
+        parts = pool.map(identify, batched(manifest.samples, FILES_PER_TASK))
         return replace(manifest, samples=[sample for part in parts for sample in part])

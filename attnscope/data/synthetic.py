@@ -21,7 +21,7 @@ def draw(kind: str, side: int, random: np.random.Generator) -> tuple[Image.Image
     light = random.uniform(0.48, 0.6) + random.uniform(-0.1, 0.1) * (x - 0.5) + random.uniform(-0.1, 0.1) * (y - 0.5)
     metal = light + 0.025 * _noise(random, side, grain) + 0.012 * _noise(random, side, 0.1)
     image = metal[..., None] * (np.array([0.96, 1.0, 1.05]) + random.uniform(-0.02, 0.02, 3))
-    centre, mask = random.uniform(0.2, 0.8, 2), np.zeros((side, side))
+    centre, mask = random.uniform(0.2, 0.8, 2), np.zeros((side, side), bool)
     down, right = y - centre[0], x - centre[1]
     if kind == "scratch":
         angle, along = random.uniform(0, np.pi), np.linspace(-1, 1, 12)[:, None]

@@ -21,7 +21,7 @@ IMAGES_MIX = "Images in a batch attend to each other, so each prediction depends
 AGAINST_MIXING = "Fix the model: most often nn.TransformerEncoderLayer or nn.MultiheadAttention lacks batch_first=True."
 
 
-Check = Callable[[Evidence], Finding | None]
+type Check = Callable[[Evidence], Finding | None]
 CHECKS: list[Check] = []
 """In the order in which their findings are listed."""
 

@@ -129,7 +129,8 @@ def suspect_labels(evidence: Evidence) -> list[tuple[float, Predictions, int]]:
             is_suspect = margins <= 1 - 2 * SURE
             suspects += [(x, found, row) for x, row in zip(margins[is_suspect], rows[is_suspect], strict=True)]
             errors = np.sum(np.asarray(found.metrics["correct"]) == 0)
-            stands_out |= is_suspect.sum() >= min(OF_IMAGES * np.isin(found.labels, known).sum(), OF_ERRORS * errors)
+            enough = min(OF_IMAGES * np.isin(found.labels, known).sum(), OF_ERRORS * errors)
+            stands_out |= bool(is_suspect.sum() >= enough)
     return sorted(suspects, key=lambda suspect: suspect[0]) if stands_out else []
 
 

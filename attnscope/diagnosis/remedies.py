@@ -6,7 +6,7 @@ import numpy as np
 
 from attnscope.diagnosis.evidence import Evidence
 
-Remedy = dict[str, Any]
+type Remedy = dict[str, Any]
 
 
 def _changes(evidence: Evidence, wanted: Remedy) -> Remedy:

@@ -24,7 +24,7 @@ def _confusion(counts: np.ndarray, names: list[str], axes: Axes) -> None:
     size, names = min(10, 3 + 50 / len(names)), shortened(names, LONGEST_NAME)
     axes.set_xticks(range(len(names)), names, rotation=40, ha="right", fontsize=size, parse_math=False)
     axes.set_yticks(range(len(names)), names, fontsize=size, parse_math=False)
-    for row, column in np.argwhere(counts):
+    for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=size)
 

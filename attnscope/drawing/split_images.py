@@ -19,7 +19,7 @@ from attnscope.schema.predictions import Predictions
 from attnscope.store.reader import Run
 from attnscope.tasks import Task
 
-Rows = Sequence[int] | np.ndarray
+type Rows = Sequence[int] | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from attnscope.engine.runner import Engine
 from attnscope.engine.tracing.plan import AttentionSite
 from attnscope.engine.tracing.tap import Fused, Tap, Written
 
-Frozen = Mapping[str, Sequence[int]]
+type Frozen = Mapping[str, Sequence[int]]
 """The heads to freeze by layer."""
 
 

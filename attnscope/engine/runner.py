@@ -27,7 +27,7 @@ from attnscope.tasks.segmentation import Segmentation
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 TENSOR_FLOAT_SLACK = 50
 """By default PyTorch convolves in TensorFloat-32 on a GPU, so two correct kernels agree this much less."""
-Waiting = Callable[[], Arrays]
+type Waiting = Callable[[], Arrays]
 MAX_ATTENTION_BYTES = 1 << 30
 
 

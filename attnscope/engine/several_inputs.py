@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from attnscope.engine import guard
 from attnscope.errors import InputError
 
-Beside = tuple[Tensor, ...]
+type Beside = tuple[Tensor, ...]
 """The inputs that are no images, such as tabular values."""
 
 
@@ -48,6 +49,15 @@ def _reads_a_dict(model: nn.Module) -> bool:
     return lookups.was_read
 
 
+def forward_parameters(model: nn.Module) -> Mapping[str, inspect.Parameter]:
+    """By name. An annotation may name what is imported only for a type checker."""
+    if sys.version_info < (3, 14):
+        return inspect.signature(model.forward).parameters
+    from annotationlib import Format
+
+    return inspect.signature(model.forward, annotation_format=Format.FORWARDREF).parameters
+
+
 class Parameters(NamedTuple):
     """Of a model's `forward`."""
 
@@ -60,7 +70,7 @@ class Parameters(NamedTuple):
 
     @classmethod
     def of(cls, model: nn.Module) -> "Parameters":
-        own = inspect.signature(model.forward).parameters.values()
+        own = forward_parameters(model).values()
         named = [x for x in own if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
         required = sum(x.default is x.empty for x in named)
         is_own = str(getattr(model.forward, "__module__", "")).partition(".")[0] not in LIBRARIES

@@ -1,5 +1,7 @@
 """Stability across views of the same image."""
 
+from itertools import batched
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -32,7 +34,7 @@ def view_stability(engine: Engine, images: Tensor, maps: Arrays, targets: Tensor
     names = [view for view in views if view != "shift" or cells > 1]
     scores: dict[str, list[np.ndarray]] = {method: [] for method in maps}
     together = max(engine.batch_size // len(images), 1)
-    for group in (names[start : start + together] for start in range(0, len(names), together)):
+    for group in batched(names, together):
         batch = torch.cat([views[view]() for view in group])
         classes = None if targets is None else targets.repeat(len(group))
         others = tuple(torch.cat([x] * len(group)) for x in beside)

@@ -15,7 +15,7 @@ from attnscope.schema.manifest import Manifest
 from attnscope.schema.planes import WINDOW
 from attnscope.schema.preprocess import IMAGENET, Preprocess, per_channel
 
-Change = dict[str, Any]
+type Change = dict[str, Any]
 """Fields of a `Preprocess`."""
 SMALLEST, LARGEST = 28, 518
 COARSE_SIZES = (32, 48, 64, 96, 128, 160, 224, 299)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-Order = dict[str, int]
+type Order = dict[str, int]
 MAYBE_MISSING = ("na", "n/a", "nan", "null", "-")
 WORDNET_ID = re.compile(r"n\d{8}")
 MOST_LEARNED = 128

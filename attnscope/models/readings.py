@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import torch
@@ -254,6 +254,7 @@ class FitsInBatches(Fits):
     Stored statistics lag behind weights that were still changing fast, and a wrong reading may happen to suit them.
     """
 
+    @override
     def _outputs(self, reading: Loaded, done: int, count: int) -> Tensor:
         end = min(done + NORM_BATCH, len(self.examples))
         images = self.examples.values(reading, range(max(end - NORM_BATCH, 0), end))

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import platformdirs
@@ -16,10 +15,8 @@ from attnscope.errors import InputError, RunError
 from attnscope.store import atomic
 from attnscope.version import VERSION
 
-T = TypeVar("T")
 
-
-def remembered(work: Callable[[], T], kind: type[T], images: Source | None, *facts: object) -> T:
+def remembered[T](work: Callable[[], T], kind: type[T], images: Source | None, *facts: object) -> T:
     """The result of `work`, which must depend on nothing but the files of `images` and the `facts`.
 
     A result that cannot be stored or read back is worked out again.

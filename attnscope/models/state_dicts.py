@@ -13,7 +13,7 @@ from attnscope.models.checkpoints import Inert, repeats
 from attnscope.models.loaded import Stated
 from attnscope.schema.preprocess import INTERPOLATIONS
 
-Weights = dict[str, Tensor]
+type Weights = dict[str, Tensor]
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_forward_module)\.")
 TRAINING_ONLY = re.compile(r"decoder_\w+|mask_token$|n_averaged$")
 SETTINGS = ("args", "hyper_parameters", "hparams", "config", "cfg")

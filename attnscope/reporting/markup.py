@@ -11,7 +11,7 @@ from attnscope.drawing import overlays
 from attnscope.drawing.split_images import Rows, SplitImages
 from attnscope.schema.findings import Picture
 
-Link = Callable[..., str]
+type Link = Callable[..., str]
 """From some fields of the viewer's selection to the address that shows them."""
 
 

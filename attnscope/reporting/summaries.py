@@ -20,7 +20,7 @@ from attnscope.store.reader import Run
 
 FOLDERS = re.compile(r"""(?<![^\s'"])[^\s'"]*[/\\](?:[^/\\]*[/\\])*""")
 """All of a path in a sentence but the file's name."""
-Rows = tuple[list[str], list[list[str]]]
+type Rows = tuple[list[str], list[list[str]]]
 """Column names, and cells."""
 FEWEST_OF_A_CLASS = 5
 

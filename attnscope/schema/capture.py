@@ -31,7 +31,7 @@ HEAD_METRICS = (
 )
 CLASS_MAPS = ("chefer", "gradcam")
 """The maps that explain a class best, the more faithful first."""
-HeadMeans = dict[str, dict[str, list[float | None]]]
+type HeadMeans = dict[str, dict[str, list[float | None]]]
 """[head], by metric and layer."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from attnscope.schema.manifest import short_name
 
-Array = Any
+type Array = Any
 """A NumPy array, or a stand-in that reads from a run's files and that `np.asarray` accepts."""
 Arrays = dict[str, Array]
 """Arrays whose first axis is the image, by path: "logits", "maps/rollout", "layers/blocks.0.attn/scatter"."""

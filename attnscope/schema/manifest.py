@@ -12,7 +12,7 @@ from attnscope.tasks.classification import class_number
 SPLITS = ("val", "test", "all", "train", "other")
 """Held-out images first."""
 HELD_OUT = SPLITS[:2]
-Box = tuple[float, float, float, float]
+type Box = tuple[float, float, float, float]
 
 
 def short_name(file: str) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,11 +20,10 @@ from attnscope.store.stacked import Stacked
 from attnscope.store.steps import SplitContents, StepSummary
 from attnscope.tasks import TASKS, Target
 
-T = TypeVar("T")
 MANIFEST_COLUMNS = {"ids": "id", "files": "path", "splits": "split", "split_groups": "group"}
 
 
-def _typed(stored: Any, kind: type[T]) -> T:
+def _typed[T](stored: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(stored, kind, str_keys=True)
     except (msgspec.ValidationError, InputError) as error:
@@ -114,7 +113,7 @@ def read_predictions(path: Path, run_info: RunInfo) -> tuple[int, Predictions]:
         return int(about["step"]), Predictions(table, str(about["split"]), info.task, bool(about["is_sample"]))
 
 
-def read_record(path: Path, kind: type[T]) -> T:
+def read_record[T](path: Path, kind: type[T]) -> T:
     """Of a file that holds one dataclass and no array."""
     with hdf5.read(path) as file:
         return _typed(file.about(), kind)

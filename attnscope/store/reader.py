@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from attnscope.store.steps import curves
 
 if TYPE_CHECKING:
     import pandas as pd
-
-T = TypeVar("T")
 
 
 class Run(ShownInNotebooks):
@@ -181,7 +179,7 @@ class Run(ShownInNotebooks):
                 return codec.read_predictions(self.folder.held_out, self.info)
         return None
 
-    def _closing_record(self, step: int | None, name: str, kind: type[T]) -> T | None:
+    def _closing_record[T](self, step: int | None, name: str, kind: type[T]) -> T | None:
         entries = self.read_history().entries
         entry = entries.get(max(entries, default=0) if step is None else step)
         return codec.read_record(self.folder.step(entry.step) / name, kind) if entry and name in entry.files else None

@@ -1,7 +1,7 @@
 """One class for each image."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class MultiClass(Task):
     score_meaning = "That is the share of images that it gets right, with rare classes counting as much as common ones."
 
     @classmethod
+    @override
     def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:
         return True
 
@@ -55,21 +56,26 @@ class MultiClass(Task):
             values -= np.log(np.exp(values).sum(1, keepdims=True))
         return values
 
+    @override
     def strength(self, logits: np.ndarray) -> np.ndarray:
         return np.exp(self.log_probabilities(logits))
 
+    @override
     def labels(self, targets: Sequence[Target]) -> np.ndarray:
         numbers = np.array(
             [self.class_order.get(x, UNKNOWN) if isinstance(x, str) else class_number(x) for x in targets], np.int64
         )
         return np.where(numbers < self.class_count, numbers, UNKNOWN).astype(np.int32)
 
+    @override
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:
         return labels >= 0
 
+    @override
     def is_finite(self, predicted: np.ndarray) -> np.ndarray:
         return predicted != UNKNOWN
 
+    @override
     def per_image(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         chances, rows = self.log_probabilities(logits), np.arange(len(labels))
         highest = chances.max(1)
@@ -81,38 +87,48 @@ class MultiClass(Task):
             "metrics/confidence": np.exp(highest).astype(np.float32),
         }
 
+    @override
     def score(self, answers: Answers) -> Estimate:
         return sum_of_shares(*_recalls(answers))
 
+    @override
     def gap(self, train: Answers, held_out: Answers) -> Estimate:
         return sum_of_shares(*np.hstack([_recalls(train), _recalls(held_out, -1)]))
 
+    @override
     def contributions(self, answers: Answers) -> np.ndarray:
         weights = self.weights(answers.labels)
         return (answers.predicted == answers.labels) * weights / weights.sum()
 
+    @override
     def recalls(self, answers: Answers) -> dict[int, tuple[int, int]]:
         hits, counts, _ = _recalls(answers).astype(int).tolist()
         return dict(zip(np.unique(answers.labels).tolist(), zip(hits, counts, strict=True), strict=True))
 
+    @override
     def membership(self, answers: np.ndarray) -> np.ndarray:
         return (answers[:, None] == np.arange(self.class_count)).astype(np.int8)
 
+    @override
     def chance(self, labels: np.ndarray) -> float:
         return 1 / len(np.unique(labels))
 
+    @override
     def blind_loss(self, labels: np.ndarray) -> float:
         return float(np.log(self.class_count))
 
+    @override
     def weights(self, labels: np.ndarray) -> np.ndarray:
         _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         return 1 / counts[classes]
 
+    @override
     def comparable(self, labels: np.ndarray, others: np.ndarray, are_all: bool) -> np.ndarray:
         # A sample is taken from each class in turn, so it has met them all once it comes back to one.
         knows_every_class = are_all or len(np.unique(others)) < len(others)
         return np.where(np.isin(labels, others), labels, UNKNOWN) if knows_every_class else labels
 
+    @override
     def in_words(self, answer: Any) -> str:
         return self.class_name(answer) if answer >= 0 else ""
 
@@ -123,19 +139,23 @@ class Binary(MultiClass):
     name = "binary"
 
     @classmethod
+    @override
     def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:
         return outputs == 1
 
     @property
+    @override
     def class_count(self) -> int:
         return 2
 
+    @override
     def labels(self, targets: Sequence[Target]) -> np.ndarray:
         """A smoothed label counts for the side that it is on."""
         if self.class_order == SIGNS:
             targets = [f"{x:g}" if isinstance(x, int | float) else x for x in targets]
         return super().labels([int(x > 0.5) if isinstance(x, float) and 0 <= x <= 1 else x for x in targets])
 
+    @override
     def misreading(self, answers: Answers, outputs: np.ndarray) -> Misreading | None:
         """Squared error on labels of 0 and 1 gives outputs around those two, which are no logits."""
         means = [float(np.mean(outputs[answers.labels == n])) for n in np.unique(answers.labels)]
@@ -145,8 +165,10 @@ class Binary(MultiClass):
             return Misreading(sign, "If the model was trained by squared error, give --task regression.")
         return super().misreading(answers, outputs)
 
+    @override
     def class_scores(self, logits: Any, xp: Any = np) -> Any:
         return xp.concatenate([-logits, logits], -1)
 
+    @override
     def log_probabilities(self, logits: np.ndarray) -> np.ndarray:
         return super().log_probabilities(np.concatenate([np.zeros(logits.shape), logits], 1))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def _cell_weights(labels: np.ndarray) -> np.ndarray:
     sides = np.stack([labels == 0, labels == 1])
     counts = sides.sum(1, keepdims=True)
     is_scored = (counts > 0).all(0)
-    return (sides / counts.clip(1)).sum(0) * is_scored / (2 * max(is_scored.sum(), 1))
+    return (sides / counts.clip(1)).sum(0) * is_scored / (2 * max(int(is_scored.sum()), 1))
 
 
 def _shares(answers: Answers, sign: int) -> tuple[np.ndarray, float, float]:
@@ -72,6 +72,7 @@ class MultiLabel(Task):
     score_meaning = "That is how often it is right about a label, with present and absent ones counting alike."
 
     @classmethod
+    @override
     def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:
         rows = [x for x in targets if isinstance(x, tuple) and outputs in (None, len(x))]
         if rows and len(set(map(len, rows))) == 1:
@@ -86,11 +87,13 @@ class MultiLabel(Task):
         return len(texts) != outputs == len(names) and len(texts & set(names)) < len(texts) and outputs > 1
 
     @classmethod
+    @override
     def names_in(cls, targets: Sequence[Target]) -> list[str]:
         texts = {x for x in targets if isinstance(x, str)}
         separator = _separator(texts)
         return sorted({name for text in texts for name in _split(text, separator)})
 
+    @override
     def labels(self, targets: Sequence[Target]) -> np.ndarray:
         """[image, class]: 1, 0, or NaN where it is not known."""
         labels = np.full((len(targets), self.outputs), np.nan, np.float32)
@@ -104,16 +107,20 @@ class MultiLabel(Task):
                 row[:] = 0
         return labels
 
+    @override
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:
         return np.asarray(np.isfinite(labels).any(1))
 
+    @override
     def is_finite(self, predicted: np.ndarray) -> np.ndarray:
         return np.asarray((predicted >= 0).all(1))
 
+    @override
     def strength(self, logits: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return np.exp(-np.logaddexp(0, -np.asarray(logits, np.float64)))
 
+    @override
     def per_image(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         values, known = np.asarray(logits, np.float64), np.isfinite(labels)
         predicted = np.where(np.isfinite(values), values > 0, -1).astype(np.int8)
@@ -127,32 +134,41 @@ class MultiLabel(Task):
             "metrics/confidence": self.strength(np.abs(values)).min(1).astype(np.float32),
         }
 
+    @override
     def score(self, answers: Answers) -> Estimate:
         return _estimate((answers, 1))
 
+    @override
     def gap(self, train: Answers, held_out: Answers) -> Estimate:
         return _estimate((train, 1), (held_out, -1))
 
+    @override
     def contributions(self, answers: Answers) -> np.ndarray:
         return (_cell_weights(answers.labels) * (answers.predicted == answers.labels)).sum(1)
 
+    @override
     def recalls(self, answers: Answers) -> dict[int, tuple[int, int]]:
         present = answers.labels == 1
         hits = (present & (answers.predicted == 1)).sum(0)
         return {n: (int(hits[n]), int(count)) for n, count in enumerate(present.sum(0)) if count}
 
+    @override
     def membership(self, answers: np.ndarray) -> np.ndarray:
         return answers
 
+    @override
     def chance(self, labels: np.ndarray) -> float:
         return 0.5
 
+    @override
     def blind_loss(self, labels: np.ndarray) -> float:
         return float(np.log(2))
 
+    @override
     def comparable(self, labels: np.ndarray, others: np.ndarray, are_all: bool) -> np.ndarray:
         return np.where((others == 0).any(0) & (others == 1).any(0), labels, np.nan)
 
+    @override
     def in_words(self, answer: Any) -> str:
         return ", ".join(map(self.class_name, np.flatnonzero(answer == 1).tolist())) or (
             "none" if (answer == 0).any() else ""

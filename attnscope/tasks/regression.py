@@ -1,7 +1,7 @@
 """One or more numbers for each image."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class Regression(Task):
     takes_logits = False
 
     @classmethod
+    @override
     def fits(cls, outputs: int | None, targets: Sequence[Target]) -> bool:
         rows = {row for target in targets if (row := _values(target))}
         numbers = [row for row in rows if np.isfinite(row).all()]
@@ -51,27 +52,34 @@ class Regression(Task):
         return outputs == 1 or (outputs is None and len(values) > MOST_NUMBERED_CLASSES and bool((values % 1).any()))
 
     @classmethod
+    @override
     def names_in(cls, targets: Sequence[Target]) -> list[str]:
         return []
 
+    @override
     def default_class(self, class_scores: Any) -> Any:
         return class_scores[:, :1].argmax(1)
 
+    @override
     def labels(self, targets: Sequence[Target]) -> np.ndarray:
         """[image], or [image, output] for several. NaN where it is not known."""
         unknown = (np.nan,) * self.outputs
         labels = np.array([row if len(row) == self.outputs else unknown for row in map(_values, targets)], np.float64)
         return labels.reshape(-1) if self.outputs == 1 else labels.reshape(-1, self.outputs)
 
+    @override
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:
         return np.isfinite(labels).reshape(len(labels), self.outputs).all(1)
 
+    @override
     def is_finite(self, predicted: np.ndarray) -> np.ndarray:
         return self.is_labelled(predicted)
 
+    @override
     def strength(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(logits)
 
+    @override
     def per_image(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         errors = np.abs(np.asarray(logits, np.float64) - labels.reshape(logits.shape))
         with np.errstate(over="ignore"):
@@ -81,6 +89,7 @@ class Regression(Task):
                 "metrics/error": errors.mean(1).astype(np.float32),
             }
 
+    @override
     def score(self, answers: Answers) -> Estimate:
         """The interval is the delta method's on the logarithm of the unexplained share, which is far less skewed."""
         errors, spreads = _scaled_squares(answers)
@@ -93,15 +102,19 @@ class Regression(Task):
         reach = (Z + (Z**3 + Z) / (4 * max(freedom, 2))) * float(influence.std(ddof=1)) / count**0.5
         return Estimate(1 - unexplained, 1 - unexplained * np.exp(reach), 1 - unexplained * np.exp(-reach), count)
 
+    @override
     def gap(self, train: Answers, held_out: Answers) -> Estimate:
         return difference(self.score(train), self.score(held_out))
 
+    @override
     def contributions(self, answers: Answers) -> np.ndarray:
         return (1 - _scaled_squares(answers)[0].mean(1)) / len(answers.labels)
 
+    @override
     def chance(self, labels: np.ndarray) -> float:
         return 0.0
 
+    @override
     def misreading(self, answers: Answers, outputs: np.ndarray) -> Misreading | None:
         """Training finds the best scale and offset first, so a model that is far from those answers in another unit."""
         labels, predicted = map(_by_output, answers)
@@ -115,8 +128,10 @@ class Regression(Task):
             "Give the targets in the unit that the model predicts. If it is a classifier, say so with --task.",
         )
 
+    @override
     def blind_loss(self, labels: np.ndarray) -> float:
         return float(labels.var(0).mean())
 
+    @override
     def in_words(self, answer: Any) -> str:
         return ", ".join(f"{value:.4g}" for value in np.atleast_1d(answer)) if np.isfinite(answer).all() else ""

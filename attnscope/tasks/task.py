@@ -9,7 +9,7 @@ import numpy as np
 
 from attnscope.intervals import Estimate
 
-Target = str | int | float | tuple[str | float, ...] | None
+type Target = str | int | float | tuple[str | float, ...] | None
 """An image's answer as the user gave it: a class name or number, a value, or several names or values."""
 
 

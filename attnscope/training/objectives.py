@@ -1,7 +1,7 @@
 """What `train` minimises for each task, and how it keeps rare classes from being ignored."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import torch
@@ -58,9 +58,11 @@ class Objective:
 
 
 class OneLogit(Objective):
+    @override
     def targets(self, labels: Tensor) -> Tensor:
         return labels.float()[:, None]
 
+    @override
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         smoothed = targets * (1 - self.config.smoothing) + self.config.smoothing / 2
         return F.binary_cross_entropy_with_logits(outputs, smoothed)
@@ -70,12 +72,15 @@ class SeveralLabels(Objective):
     """A label's images weigh as much as those without it. Labels are not smoothed, which would swamp a rare one."""
 
     @property
+    @override
     def is_balancing(self) -> bool:
         return self.config.balance
 
+    @override
     def targets(self, labels: Tensor) -> Tensor:
         return labels.float()
 
+    @override
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         ratios = (self.labels == 0).sum(0).clip(1) / (self.labels == 1).sum(0).clip(1)
         weights = (
@@ -96,15 +101,19 @@ class Values(Objective):
         self._mean, self._std = torch.tensor(rows.mean(0)).float(), torch.tensor(rows.std(0).clip(1e-12)).float()
 
     @property
+    @override
     def is_balancing(self) -> bool:
         return False
 
+    @override
     def targets(self, labels: Tensor) -> Tensor:
         return labels.float().reshape(len(labels), -1)
 
+    @override
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return ((outputs - targets) / self._std.to(targets.device)).square().mean()
 
+    @override
     def attached(self, model: nn.Module) -> AbstractContextManager[Any]:
         def in_unit(values: Tensor) -> Tensor:
             return values.float() * self._std.to(values.device) + self._mean.to(values.device)
@@ -112,6 +121,7 @@ class Values(Objective):
         self.final_weights(model)
         return model.register_forward_hook(lambda module, inputs, output: tree_map(in_unit, output))
 
+    @override
     def final_weights(self, model: nn.Module) -> dict[str, Tensor]:
         heads = model.get_classifier() if hasattr(model, "get_classifier") else getattr(model, "head", None)  # type: ignore[operator]
         heads = heads if isinstance(heads, tuple) else (heads,)

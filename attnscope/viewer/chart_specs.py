@@ -8,7 +8,7 @@ import pandas  # noqa: F401 (Altair would use it even while the preloading threa
 
 from attnscope.drawing.series import CORNERS
 
-Spec = dict[str, Any]
+type Spec = dict[str, Any]
 """Vega-Lite, in layers that name their rows."""
 GREY, BLUE, PINK = "#888", "#3b82c4", "#e9467b"
 """Each shows on both themes."""

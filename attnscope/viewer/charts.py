@@ -16,7 +16,7 @@ from attnscope.viewer import chart_specs
 from attnscope.viewer.chart_specs import DASHES, GREY, PICK, Spec
 from attnscope.viewer.controls import current, go
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 MOST_DOTS, HEIGHT = 60, 190
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -11,7 +11,6 @@ from attnscope.drawing.names import shortened
 from attnscope.reporting.markup import Cell, parts
 from attnscope.viewer.selection import PARAMETERS, Selection
 
-T = TypeVar("T")
 LETTER, BOX_PADDING, LONGEST_NAME = 7.2, 62, 36
 """The first two in pixels."""
 FIRST_VALUE = {
@@ -34,7 +33,7 @@ def go(**changes: Any) -> None:
     st.query_params.from_dict(current().changed(**changes).query())
 
 
-def bind(widget: Callable[..., Any], name: str, value: T, changed: Callable[[T], None], /, **settings: Any) -> None:
+def bind[T](widget: Callable[..., Any], name: str, value: T, changed: Callable[[T], None], /, **settings: Any) -> None:
     """Draw a widget that shows `value`. One that shows something else is replaced by a new one.
 
     To set its state instead would be lost on a browser that is still loading it, which would then report a change.
@@ -64,7 +63,7 @@ class Controls:
         message = f"There is no {name} '{getattr(self.selection, field)}' here, so that choice is not applied."
         self.notices.html(parts.note(message, "overfitting", [forget]))
 
-    def value(self, field: str, options: Sequence[T], default: T | None = None) -> T:
+    def value[T](self, field: str, options: Sequence[T], default: T | None = None) -> T:
         """The field's value if it is one of `options`. Otherwise the `default`, or else the first."""
         wanted = getattr(self.selection, field)
         if wanted != getattr(Selection, field):
@@ -73,7 +72,7 @@ class Controls:
             self.lacks(field)
         return options[0] if default is None else default
 
-    def choose(
+    def choose[T](
         self,
         widget: Callable[..., Any],
         label: str,
@@ -92,7 +91,7 @@ class Controls:
         bind(widget, key or field, value, changed, label=label, options=options, **settings)
         return value
 
-    def box(
+    def box[T](
         self, label: str, field: str, options: Sequence[T], default: T | None = None, words: Callable[[T], str] = str
     ) -> T:
         """A select box as wide as its options, each of which is shown as `words` gives it."""

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import override
 
 import numpy as np
 import streamlit as st
@@ -56,6 +57,7 @@ def step_stamp(run: Run, step: int) -> str:
 class _RememberingFolder(Folder):
     """A page asks for the steps dozens of times, and to list 500 takes milliseconds."""
 
+    @override
     def steps(self) -> list[int]:
         return list(_steps(self, *_written(self.log, self.steps_home), time.monotonic() // POLL_SECONDS))
 
@@ -73,14 +75,17 @@ class _Remembering(Run):
         self.folder = _RememberingFolder.at(path)
         self._curves: tuple[object, dict[str, np.ndarray]] = (None, {})
 
+    @override
     def curves(self) -> dict[str, np.ndarray]:
         if (history := self.read_history()) is not self._curves[0]:
             self._curves = (history, super().curves())
         return self._curves[1]
 
+    @override
     def _load(self, step: int, split: str) -> Capture:
         return _loaded(self, str(self.path), step, split, _written(self.folder.summary(step)))
 
+    @override
     def whole_steps(self) -> list[int]:
         whole, damaged = _checked(self, str(self.path), hash(tuple(self.steps)))
         self.damaged |= damaged

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-Query = dict[str, list[str]]
+type Query = dict[str, list[str]]
 PARAMETERS = {"label": "class", "others": "with", "listing": "list"}
 """The fields that go by another name in the URL."""
 DEPENDENTS = {

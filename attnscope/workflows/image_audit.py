@@ -23,7 +23,7 @@ from attnscope.schema.manifest import Manifest, Sample
 from attnscope.tasks import Task
 from attnscope.tasks.classification import MultiClass
 
-Read = tuple[str, Sample, Thumbnail | InputError]
+type Read = tuple[str, Sample, Thumbnail | InputError]
 GAINS = 1.3
 """The deviations that a normalisation gives the channels differ by less than this factor."""
 

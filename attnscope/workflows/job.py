@@ -31,10 +31,10 @@ from attnscope.workflows.labelling import class_count
 
 SUBSAMPLE = 64
 """How many images of a split get the extra passes for view stability and faithfulness."""
-Shard = tuple[Arrays, dict[str, str]]
+type Shard = tuple[Arrays, dict[str, str]]
 """The arrays of some images, and the files among them that were skipped."""
 ClassChoice = int | str | Sequence[int] | Tensor | np.ndarray | None
-Started = Iterator[tuple[feed.Chunk, Waiting]]
+type Started = Iterator[tuple[feed.Chunk, Waiting]]
 KNOWN_WITHIN = 0.15
 """A mean view stability is known well enough once its 95% interval reaches no further than this."""
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 MAX_BYTES = 4 << 30
 """A larger model is not copied."""
-Snapshot = list[Tensor]
+type Snapshot = list[Tensor]
 
 
 def _slots(model: nn.Module) -> Iterator[tuple[dict[str, Any], str]]:

@@ -31,6 +31,7 @@ def read(batch):
 
 
 batch_size, workers = (64, 8) if device == "cuda" else (4, 0)
+torch.multiprocessing.set_start_method("fork")  # With the default, each worker would run this script again.
 loader = torch.utils.data.DataLoader(files, batch_size, collate_fn=read, num_workers=workers)
 cam = LayerGradCam(lambda images: model(images).amax(1), model.layer4)  # One pass finds the class and explains it.
 maps = np.concatenate([cam.attribute(x.to(device), relu_attributions=True)[:, 0].detach().cpu() for x in loader])

@@ -80,4 +80,5 @@ if __name__ == "__main__":
     defaults = {"epochs": 20, "size": 224, "batch-size": 32, "lr": 3e-4, "weight-decay": 0.05, "clip": 1.0}
     for name, default in (defaults | {"workers": 4}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
+    torch.multiprocessing.set_start_method("fork")  # With the default, workers would spend seconds on imports.
     main(parser.parse_args())

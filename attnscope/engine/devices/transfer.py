@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from attnscope.schema.image_table import Arrays
-
-T = TypeVar("T")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -50,7 +48,7 @@ def download(tensors: Mapping[Any, Tensor], device: torch.device) -> Callable[[]
     return finish
 
 
-def one_ahead(work: Iterable[T], device: torch.device) -> Iterator[T]:
+def one_ahead[T](work: Iterable[T], device: torch.device) -> Iterator[T]:
     """Start each piece of work before the one before it is handed on, so that a GPU never idles.
 
     Not on a processor, where work beside the model would stall its threads at every layer.

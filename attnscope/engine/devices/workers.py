@@ -13,7 +13,7 @@ MOST = 12
 
 def loader_settings(device: torch.device, batch_bytes: int) -> dict[str, Any]:
     """For a DataLoader. Empty where workers would not help, or might fail."""
-    # Elsewhere a worker imports the user's script again, which few scripts are written for.
+    # A worker that is not forked imports the user's script again, which few scripts are written for.
     if device.type == "cpu" or sys.platform != "linux" or multiprocessing.current_process().daemon:
         return {}
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -20,8 +20,8 @@ from attnscope.engine.inputs.source import NOT_FINITE, LoadedImage, Source
 from attnscope.errors import InputError
 from attnscope.schema.preprocess import Preprocess
 
-Attempts = dict[int, LoadedImage | InputError]
-Read = tuple[Attempts, Tensor]
+type Attempts = dict[int, LoadedImage | InputError]
+type Read = tuple[Attempts, Tensor]
 CHUNK, CHUNK_BYTES = 32, 1 << 26
 """Images are read this many at a time, so that decoding keeps every core busy, unless they are large."""
 PICTURES_PER_TASK = 64

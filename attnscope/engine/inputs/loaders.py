@@ -10,7 +10,7 @@ import torch
 from torch.utils import data
 from torch.utils.data import DataLoader
 
-Collate = Callable[[list[Any]], Any]
+type Collate = Callable[[list[Any]], Any]
 """From a data set's items to the batch that the model gets."""
 MOST_PASSES = 20
 """A sampler of an unknown kind is run until it names no new image, and at most this often."""

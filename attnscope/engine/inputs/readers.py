@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, override
 
 from attnscope.engine import guard
 from attnscope.engine.inputs import transforms
@@ -70,6 +70,7 @@ class StreamReader(DatasetReader):
         for item in private_copy(self.dataset):  # so that every pass finds it as it was
             yield from single_items(item, self.takes) if self.collate is None else [item]
 
+    @override
     def _item(self, row: int) -> Any:
         cursor = self._cursor
         if row < cursor.position:

@@ -14,7 +14,7 @@ from attnscope.engine.tracing.flow import Flow, Node, ancestors
 from attnscope.engine.tracing.model_output import Output
 from attnscope.errors import InputError
 
-Unsquash = Callable[[Tensor], Tensor]
+type Unsquash = Callable[[Tensor], Tensor]
 FEATURE_KEY = re.compile(r"embed|feat(ure)?s?(?![a-z])|hidden|poole[dr]", re.IGNORECASE)
 SCORES_KEY = re.compile(r"logit|score|pred|prob", re.IGNORECASE)
 FEATURE_LAYER = re.compile(r"embed|^emb$|project(or|ion)|^proj_head|neck|latent", re.IGNORECASE)

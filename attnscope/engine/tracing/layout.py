@@ -9,7 +9,7 @@ from attnscope.engine.devices.transfer import upload
 from attnscope.engine.tracing.provenance import PAD, UNKNOWN, corners, is_box, reach
 from attnscope.engine.tracing.spans import WHOLE, Interval, Span, snapped, within
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 
 
 class NoLayout(Exception):

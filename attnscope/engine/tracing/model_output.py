@@ -1,11 +1,11 @@
 """Calling a model, and taking a part of whatever it returns."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
+from attnscope.engine.several_inputs import forward_parameters
 from attnscope.errors import InputError, first_line, some
 
 Output = str | int | Callable[[Any], Tensor] | None
@@ -24,7 +24,7 @@ def size_options(model: nn.Module, images: Tensor) -> dict[str, bool]:
     config = getattr(model, "config", None)
     built_for = getattr(getattr(config, "vision_config", config), "image_size", None)
     is_resized = isinstance(built_for, int) and images.shape[2:] != (built_for, built_for)
-    if is_resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+    if is_resized and "interpolate_pos_encoding" in forward_parameters(model):
         return {"interpolate_pos_encoding": True}
     return {}
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-Change = Callable[[Tensor], Tensor]
+type Change = Callable[[Tensor], Tensor]
 IN_PLACE = {Tensor.add_, Tensor.__iadd__, Tensor.mul_, Tensor.__imul__}
 MERGES = IN_PLACE | {
     torch.add, Tensor.add, Tensor.__add__, torch.mul, Tensor.mul, Tensor.__mul__, torch.addcmul, Tensor.addcmul,

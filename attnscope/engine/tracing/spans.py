@@ -1,7 +1,7 @@
 """The part of the image that a grid lies over, for models that crop or pad."""
 
-Interval = tuple[float, float]
-Span = tuple[Interval, Interval]
+type Interval = tuple[float, float]
+type Span = tuple[Interval, Interval]
 """Top and bottom, then left and right, in shares of the image. Padding lies below 0 or above 1."""
 WHOLE: Span = ((0.0, 1.0), (0.0, 1.0))
 SLACK = 0.25
