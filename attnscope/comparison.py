@@ -183,7 +183,9 @@ def _on_shared_images(first: _Entrant, second: _Entrant) -> tuple[Predictions, P
     with first.run.noting_damage():
         is_one_set = matching.are_one_data_set(first.evidence.main, second.evidence.main)
     pairs = matching.shared_rows(ours, theirs, is_one_set)
-    pairs = pairs[ours.counted[pairs[:, 0]] & theirs.counted[pairs[:, 1]]]
+    here, there = pairs.T
+    are_counted = ours.counted[here] & theirs.counted[there]
+    pairs = pairs[are_counted]
     if len(pairs) < min(FEWEST_SHARED, max(ours.counted.sum(), theirs.counted.sum())):
         return f"{len(pairs) or 'no'} images were held out for both"
     ours, theirs = ours.take(pairs[:, 0]), theirs.take(pairs[:, 1])

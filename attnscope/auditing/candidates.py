@@ -189,8 +189,10 @@ def find(coarse: np.ndarray) -> Candidates:
         rows, scores = index.best_views(views, images.repeat(view_count))
         chosen = np.arange(count), scores.argmax(1)
         best_scores[:, block] = scores[chosen]
-        found.sources[:, block] = np.where(scores[chosen] > NONE, images[rows[chosen] // view_count], -1)
-        found.views[:, block] = rows[chosen] % view_count
-        found.orientations[:, block] = COMBINED[turns[rows[chosen]], index.turns[chosen]]
+        best = rows[chosen]
+        found.sources[:, block] = np.where(scores[chosen] > NONE, images[best // view_count], -1)
+        found.views[:, block] = best % view_count
+        both_turns = turns[best], index.turns[chosen]
+        found.orientations[:, block] = COMBINED[both_turns]
     ranks = np.argsort(-best_scores, 1, kind="stable")
     return Candidates(*(np.take_along_axis(x, ranks, 1) for x in found))

@@ -73,7 +73,8 @@ def make(survey: Survey, families: Families, task_name: str | None) -> tuple[Man
     if not len(rest := np.flatnonzero(is_kept & ~is_test)):
         raise InputError("No image is left to split: all are test images, or are related to one, or are left out.")
     strata = targets.strata(task, labels[rest]) if is_labelled.any() else np.zeros(len(rest), int)
-    splits[rest[splitting.held_out(strata, unit[rest])]] = "val"
+    held_out = splitting.held_out(strata, unit[rest])
+    splits[rest[held_out]] = "val"
     samples = [replace(manifest.samples[row], split=str(splits[row])) for row in np.flatnonzero(is_kept).tolist()]
     _require_both_sides(clean := replace(manifest, samples=samples), task)
     return clean, survey.unreadable | {name: x for name, x in zip(survey.names, causes, strict=True) if x}

@@ -92,8 +92,8 @@ def _with_several_labels(plain: Evaluation, chances: np.ndarray) -> Evaluation:
     task, (labels, predicted) = plain.predictions.task, plain.predictions.answers
     known = np.isfinite(labels)
     classes = [
-        _class_figures(task.class_name(n), labels[known[:, n], n] == 1, predicted[known[:, n], n] == 1)
-        for n in range(task.class_count)
+        _class_figures(task.class_name(n), labels[rows, n] == 1, predicted[rows, n] == 1)
+        for n, rows in enumerate(known.T)
     ]
     return replace(
         plain,

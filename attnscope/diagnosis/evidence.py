@@ -127,8 +127,8 @@ class Evidence:
         competes = self.is_trained | ~self.is_trained.any()
         if not self.held_out.is_sample:
             competes &= ~(self.curve("images") <= len(self.main)) | (len(self.held_out) == len(self.main))
-        rows = np.flatnonzero(competes)
-        return int(self.steps[max(rows, key=lambda row: merit(scores[row], losses[row]))])
+        merits = {int(self.steps[row]): merit(scores[row], losses[row]) for row in np.flatnonzero(competes).tolist()}
+        return max(merits, key=merits.__getitem__)
 
     def sample_size(self) -> int | None:
         """The fewest images that a step was scored on, in a split that the last step has more of."""

@@ -72,7 +72,9 @@ def _shared(first: ScoredRun, second: ScoredRun) -> dict[int, int] | str:
     pairs = matching.shared_rows(
         first.capture, second.capture, matching.are_one_data_set(first.capture, second.capture)
     )
-    pairs = pairs[first.scores.is_scored[pairs[:, 0]] & second.scores.is_scored[pairs[:, 1]]]
+    here, there = pairs.T
+    are_scored = first.scores.is_scored[here] & second.scores.is_scored[there]
+    pairs = pairs[are_scored]
     if len(pairs) < FEWEST_SHARED:
         return f"it takes {FEWEST_SHARED} images with a region and a map in both, and they have {len(pairs)}"
     return dict(pairs.tolist()) if _have_same_regions(first, second, pairs) else "their regions differ"

@@ -108,7 +108,9 @@ class Capture(ImageTable, ShownInNotebooks):
             return next(iter(names or stored), None)
         gain = {x: np.subtract(metrics[f"{x}.insertion"], metrics[f"{x}.deletion"]) for x in (*names, "random")}
         # An empty map has no score, and is worth as much as a random order.
-        return max(names, key=lambda x: np.nansum(np.where(np.isnan(gain[x]), gain["random"], gain[x])))
+        filled = {name: np.where(np.isnan(x), gain["random"], x) for name, x in gain.items()}
+        totals = {name: float(np.nansum(filled[name])) for name in names}
+        return max(totals, key=totals.__getitem__)
 
     @property
     def layers(self) -> dict[str, Layer]:

@@ -72,9 +72,10 @@ def _shared(first: SplitImages, other: SplitImages) -> tuple[np.ndarray, object]
     The two are returned too, so that their ids are not reused while this is kept.
     """
     ours, theirs = first.capture, other.capture
-    pairs = matching.shared_rows(ours, theirs, matching.are_one_data_set(ours, theirs))
+    here, there = matching.shared_rows(ours, theirs, matching.are_one_data_set(ours, theirs)).T
     rows = np.full(len(first), -1)
-    rows[first.mapped[pairs[:, 0]]] = other.mapped[pairs[:, 1]]
+    here, there = first.mapped[here], other.mapped[there]
+    rows[here] = there
     return rows, (first, other)
 
 
