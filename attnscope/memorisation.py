@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 from torch import Tensor
@@ -82,7 +83,7 @@ class _Trials:
 
     def by_head(self, heads: Frozen, most: int) -> dict[str, list[Freezing]]:
         """Of the first layer, and of those after it while they have at `most` so many heads together."""
-        chosen = list(heads)[: max((np.cumsum(list(map(len, heads.values()))) <= most).sum(), 1)]
+        chosen = list(heads)[: max(sum(total <= most for total in accumulate(map(len, heads.values()))), 1)]
         found = iter(self.of([{name: [head]} for name in chosen for head in heads[name]]))
         return {name: [next(found) for _ in heads[name]] for name in chosen}
 
