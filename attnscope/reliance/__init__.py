@@ -20,7 +20,7 @@ from attnscope.schema.reliance import ClassSummary, CueKind, Reliance
 
 MAPPED = 32
 """So many images of a class get maps, on each side."""
-FEWEST = 8
+FEWEST = 6
 """A class needs this many images on each side to be tested."""
 
 

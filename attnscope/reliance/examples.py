@@ -15,6 +15,8 @@ from attnscope.schema.preprocess import Preprocess
 from attnscope.tasks import Task
 
 PICTURE_SIDE = 128
+FAINT = 0.1
+"""Values that span less than this share of their scale are stretched."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,12 @@ class PixelScale:
             if len(mean) in (1, len(few)):
                 levels = 255 * (few * std + mean)
                 is_8_bit = levels.min() > -1 and levels.max() < 256 and (levels - levels.round()).abs().mean() < 0.05
-                if is_known or is_8_bit:
+                if (is_known or is_8_bit) and levels.max() - levels.min() > 255 * FAINT:
                     return cls(mean[..., None], std[..., None], preprocess.bgr)
         # Channels that were normalised alike take the very same values.
         spanned = few.flatten()[None] if np.isin(few[0].numpy(), few[-1].numpy()).mean() > 0.5 else few
         low, high = torch.from_numpy(np.quantile(spanned.numpy(), [0.002, 0.998], 1)).float()[..., None, None]
-        if low.min() >= 0 and high.max() <= 1:
+        if low.min() >= 0 and high.max() <= 1 and (high - low).max() > FAINT:
             return cls(torch.zeros(1, 1, 1), torch.ones(1, 1, 1), preprocess.bgr)
         std = 1 / (high - low).where(high > low, 1)
         return cls(-low * std, std, preprocess.bgr)
@@ -95,6 +97,11 @@ class Examples:
             [image.sample.id for image in images],
             [image.sample.path for image in images],
         )
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Then classes do not share a cue: each has an answer of its own to test."""
+        return bool((self.membership.sum(1) > 1).any())
 
     def only(self, rows: np.ndarray) -> "Examples":
         ids, paths = ([x[row] for row in rows] for x in (self.ids, self.paths))

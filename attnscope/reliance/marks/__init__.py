@@ -55,7 +55,7 @@ def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
 def _best(known: _Side, held_out: _Side, heat: Tensor | None) -> _Found | None:
     """A stamp, or else the commonest mark. The dearest search comes last."""
     best = None
-    for mark in chain(fixed.marks(*known), bands.marks(*known), inks.marks(*known), moving.marks(*known, heat)):
+    for mark in chain[Mark](fixed.marks(*known), bands.marks(*known), inks.marks(*known), moving.marks(*known, heat)):
         found = _judged(mark, known, held_out)
         if found and (best is None or found[:2] > (best.is_stamp, MORE_COMMON * best.lead)):
             best = found
@@ -92,7 +92,8 @@ class Search:
         )
         if not (found := _best(sought, tested, heat)):
             return None
-        sharers = _sharers(_has(found.mark.masks(known_views)).numpy(), known, label) if found.is_stamp else ()
+        may_be_shared = found.is_stamp and not known.is_multi_label
+        sharers = _sharers(_has(found.mark.masks(known_views)).numpy(), known, label) if may_be_shared else ()
         if any(len(x.merged(label, sharers).rows_without(label)) < FEWEST for x in self._sides):
             sharers = ()
         donors, carriers = (self._located(found.mark, side, label, sharers) for side in (0, 1))

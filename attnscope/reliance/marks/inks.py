@@ -18,7 +18,8 @@ VIVID = 0.3
 """A colour's distance from grey. Pure red has 0.82, and less where a stroke is thinner than a pixel."""
 SAME_COLOUR, LARGEST = 0.15, 0.08
 SAME_AREA = {True: 0.12, False: 0.2}
-"""By whether its shape is simple. Spots and straight lines of many sizes are what true defects look like."""
+"""By whether its shape is simple. Spots and straight lines of many sizes are what true defects look like.
+A loop, as a pen draws around a finding, may have any size."""
 
 
 def _beyond(pixels: Tensor) -> Tensor:
@@ -57,7 +58,8 @@ class Ink:
         strokes = torch.stack([shapes.joined_to(x == x.max(), ink) for x, ink in zip(amounts, inked, strict=True)])
         is_simple = 2 * sum(map(shapes.is_simple, strokes)) > len(strokes)
         varies = min(variation((amounts * x).sum((1, 2)) / peaks) for x in (strokes, inked))
-        return varies <= SAME_AREA[is_simple] and bool(strokes.float().mean() <= LARGEST)
+        is_loop = 2 * sum(map(shapes.is_a_loop, strokes)) > len(strokes)
+        return (is_loop or varies <= SAME_AREA[is_simple]) and bool(strokes.float().mean() <= LARGEST)
 
 
 def marks(own: Views, others: Views) -> Iterator[Ink]:

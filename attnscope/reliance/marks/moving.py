@@ -211,7 +211,7 @@ def marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark
     energy = editing.smoothed(details.square().sum(1), reach / 2)
     weighed = [energy]
     if heat is not None:
-        weighed.append(energy * F.adaptive_avg_pool2d(heat[:SEEDED_IMAGES], details.shape[2:]))
+        weighed.append(energy * F.adaptive_avg_pool2d(heat[:SEEDED_IMAGES], (details.shape[2], details.shape[3])))
     seeds = torch.cat([_around(details, _peaks(x), reach) for x in weighed])
     ours, theirs = (
         _Windows(x.details[:count]).best_likeness(seeds) for x, count in zip((own, others), TRIED_ON, strict=True)

@@ -71,9 +71,11 @@ def is_part_of_a_rig(carriers: Views, masks: Tensor, others: Views) -> bool:
 
     It is on the object, keeps to a few sites, and shifts as the object does. Where nothing shifts, it may be a part.
     """
-    if not _is_a_rig(others.details[:FEW]) or not _keeps_to_sites(masks) or shapes.runs_through(masks).all():
+    if not _is_a_rig(others.details[:FEW]) or not _keeps_to_sites(masks):
         return False
     gap, mark = pixel_size(masks), masks.float().mean(0) > 0.5
+    if shapes.runs_through(mark) and shapes.touches_an_edge(mark):
+        return False
     on_object = editing.dilated(shapes.between(length(others.details.mean(0)) > EDGE), gap)
     if (masks & on_object).flatten(1).any(1).float().mean() < 0.9:
         return False

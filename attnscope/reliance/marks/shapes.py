@@ -45,6 +45,10 @@ def is_simple(shape: Tensor) -> bool:
     return bool(area > SIMPLE * 4 * torch.pi * moments.det().sqrt())
 
 
+def is_a_loop(shape: Tensor) -> bool:
+    return bool(scipy.ndimage.binary_fill_holes(shape.numpy()).sum() > 1.5 * int(shape.sum()))
+
+
 def form(template: Tensor, near: Tensor, pixel_size: int) -> Form:
     """Of [channel, y, x] fine detail within a mask. Writing is thin strokes that run many ways."""
     slopes = torch.stack([x[:, near].flatten() for x in torch.gradient(template, dim=(1, 2))])

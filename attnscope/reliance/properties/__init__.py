@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,8 +20,8 @@ ALIKE = 0.65
 """A property that tells no class with this accuracy is not tested."""
 TOGETHER = 0.8
 """Properties that each tell the same classes with this accuracy are also tested together."""
-IN_THE_MARGIN = 0.7
-"""What the camera or an edit did tells the class from the margin too, with this share of its lead over chance."""
+IN_THE_MARGIN, IN_THE_BULK = 0.7, 0.55
+"""What the camera or an edit did shows in the margin and in most pixels too, with these shares of its lead on chance."""
 PLAIN = 0.15
 TEXTURE = 0.3
 """Less than this share of a texture's variance is between its sixteenths."""
@@ -29,7 +30,7 @@ TEXTURE = 0.3
 @dataclass(frozen=True)
 class Property:
     measure: Callable[[Examples], Tensor]
-    """[image, value]. Those that a small defect could sway are quantiles."""
+    """[image, value]"""
     change: Callable[[Tensor, Tensor], Tensor]
     """Pixels whose measure has moved by about [image, value]."""
     noun: str
@@ -37,6 +38,8 @@ class Property:
     """For images that have less of it, and more."""
     where: Literal["scene", "colours", "frame", "file"] = "scene"
     """What has it. An object's outline on a plain background changes what the frame seems to have."""
+    bulk: Callable[[Examples], Tensor] | None = None
+    """A duller measure that no small defect can sway, where one can sway `measure`."""
 
     @property
     def is_of_the_scene(self) -> bool:
@@ -50,8 +53,8 @@ PROPERTIES = {
         tones.saturation, tones.with_saturation, "saturation", ("greyer", "more colourful"), "colours"
     ),
     "contrast": Property(tones.contrast, tones.with_contrast, "contrast", ("flatter", "harder")),
-    "colour": Property(tones.cast, tones.with_cast, "colour cast", where="colours"),
-    "brightness": Property(tones.brightness, tones.with_brightness, "brightness", ("darker", "brighter")),
+    "colour": Property(tones.cast, tones.with_cast, "colour cast", where="colours", bulk=partial(tones.cast, ranks=tones.BULK)),
+    "brightness": Property(tones.brightness, tones.with_brightness, "brightness", ("darker", "brighter"), bulk=partial(tones.brightness, ranks=tones.BULK)),
     "vignette": Property(framing.vignette, framing.with_vignette, "light towards the edges", where="frame"),
     "border": Property(framing.border, framing.with_border, "border", ("darker there", "brighter there"), "frame"),
     "padding": Property(framing.padding, framing.with_padding, "padding", where="file"),
@@ -64,6 +67,7 @@ class _Difference(NamedTuple):
     """A property in which some classes differ from the others."""
 
     cue: Cue
+    one: Property
     axis: axes.Axis
     swaps: Tensor
     """[held-out image, value]: the change that gives it the value of its own rank on the other side."""
@@ -107,9 +111,17 @@ def _ranks(values: Tensor) -> Tensor:
     return ((values[:, None] < values).sum(0) + (values[:, None] <= values).sum(0)) / (2 * len(values))
 
 
+def _borne_out(one: Property, known: Examples, labels: list[int]) -> Property:
+    """With its duller measure, unless that bears out what the keener one tells."""
+    if not one.bulk or not (keen := axes.best(one.measure(known), known, labels)):
+        return one
+    dull = axes.of(one.bulk(known), known, keen.label, keen.sharers)
+    return one if dull and dull.accuracy - 0.5 >= IN_THE_BULK * (keen.accuracy - 0.5) else replace(one, measure=one.bulk)
+
+
 def _difference(name: str, known: Examples, held_out: Examples, labels: list[int]) -> _Difference | None:
     """For the classes that it tells best among the `known` images."""
-    one = PROPERTIES[name]
+    one = _borne_out(PROPERTIES[name], known, labels)
     if not (axis := axes.best(measures := one.measure(known), known, labels)) or axis.accuracy <= ALIKE:
         return None
     before, values = measures @ axis.weights, one.measure(held_out) @ axis.weights
@@ -133,7 +145,7 @@ def _difference(name: str, known: Examples, held_out: Examples, labels: list[int
         is_of_texture=one.is_of_the_scene and _is_texture(known.pixels),
         is_grey_or_not=one.where == "colours" and _is_grey_on_one_side(known, sought),
     )
-    return _Difference(cue, axis, (swapped - values)[:, None] * axis.step)
+    return _Difference(cue, one, axis, (swapped - values)[:, None] * axis.step)
 
 
 def _swapping(differences: list[_Difference], held_out: Examples) -> Edit:
@@ -142,7 +154,7 @@ def _swapping(differences: list[_Difference], held_out: Examples) -> Edit:
     def edited(rows: np.ndarray, sign: int) -> Tensor:
         examples = now = held_out.only(rows)
         for found in differences:
-            one, change = PROPERTIES[found.cue.name], sign * found.swaps[rows]
+            one, change = found.one, sign * found.swaps[rows]
             if now is not examples:
                 change = change - (one.measure(now) - one.measure(examples))
             now = replace(now, pixels=one.change(now.pixels, change))
@@ -163,12 +175,12 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
     """Each property in which the classes differ, and then together those that tell the same classes."""
     differences = [x for name in PROPERTIES if (x := _difference(name, known, held_out, labels))]
     yield from (_candidate(x.cue, x.axis, _swapping([x], held_out), held_out) for x in differences)
-    telling = [x for x in differences if (x.cue.alone or 0) >= TOGETHER and PROPERTIES[x.cue.name].is_of_the_scene]
+    telling = [x for x in differences if (x.cue.alone or 0) >= TOGETHER and x.one.is_of_the_scene]
     if len(telling) < 2:
         return
     best = max(telling, key=lambda x: x.cue.alone or 0)
     if len(parts := [x for x in telling if _sides(x.axis, labels) == _sides(best.axis, labels)]) > 1:
-        nouns = ", ".join(PROPERTIES[x.cue.name].noun for x in parts)
+        nouns = ", ".join(x.one.noun for x in parts)
         cue = replace(
             best.cue,
             name="look",

@@ -49,6 +49,8 @@ def best(measures: Tensor, examples: Examples, labels: list[int]) -> Axis | None
     """Of one class, or of up to half of the classes if those that lie furthest along its axis are told better."""
     if not (single := _most_accurate(of(measures, examples, label) for label in labels)):
         return None
+    if examples.is_multi_label:
+        return single
     values = measures @ single.weights
     first, *rest = sorted(labels, key=lambda label: -values[examples.rows_of(label)].median())
     groups = (of(measures, examples, first, tuple(rest[:count])) for count in range(1, len(labels) // 2))

@@ -8,8 +8,10 @@ from attnscope.reliance.examples import Examples
 
 FLOOR = 0.004
 """One level of 255, below which no ratio is taken."""
-RANKS = torch.tensor([0.005, 0.1, 0.5, 0.9, 0.995])
+RANKS = torch.tensor([0.005, 0.2, 0.5, 0.8, 0.995])
 """The quantiles that stand for a tone curve. The ends show a raised black or a lowered white in any scene."""
+BULK = RANKS.clamp(0.2, 0.8)
+"""Without the ends, which a small defect fills too."""
 
 
 def each(values: Tensor) -> Tensor:
@@ -35,8 +37,8 @@ def _curved(pixels: Tensor, levels: Tensor, change: Tensor) -> Tensor:
     return curved
 
 
-def brightness(examples: Examples) -> Tensor:
-    return quantiles(grey(examples.pixels), RANKS)[:, 0]
+def brightness(examples: Examples, ranks: Tensor = RANKS) -> Tensor:
+    return quantiles(grey(examples.pixels), ranks)[:, 0]
 
 
 def with_brightness(pixels: Tensor, change: Tensor) -> Tensor:
@@ -44,7 +46,7 @@ def with_brightness(pixels: Tensor, change: Tensor) -> Tensor:
 
 
 def spread(pixels: Tensor) -> Tensor:
-    return quantiles(grey(pixels), torch.tensor([0.1, 0.9]))[:, 0].diff().clamp(min=FLOOR).log()
+    return quantiles(grey(pixels), torch.tensor([0.2, 0.8]))[:, 0].diff().clamp(min=FLOOR).log()
 
 
 def contrast(examples: Examples) -> Tensor:
@@ -55,9 +57,9 @@ def with_contrast(pixels: Tensor, change: Tensor) -> Tensor:
     return torch.lerp(pixels.mean((1, 2, 3), keepdim=True), pixels, each(change.exp()))
 
 
-def cast(examples: Examples) -> Tensor:
+def cast(examples: Examples, ranks: Tensor = RANKS) -> Tensor:
     """How each channel's tone curve differs from their mean."""
-    levels = quantiles(examples.pixels, RANKS)
+    levels = quantiles(examples.pixels, ranks)
     return (levels - grey(levels)).flatten(1)
 
 
