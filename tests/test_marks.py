@@ -77,6 +77,11 @@ def turned_tick(image, random):
     image.paste("magenta", tuple(random.integers(DRAWN - 28, size=2).tolist()), tick.rotate(random.uniform(0, 360)))
 
 
+def ring(image, random):
+    (x, y), reach = random.integers(28, 68, 2).tolist(), int(random.integers(9, 25))
+    pen(image).ellipse((x - reach, y - reach, x + reach, y + reach), outline="red", width=4)
+
+
 def watermark(image, random):
     pen(image).text((6, 36), "DRAFT", (255, 255, 255, 140), ImageFont.load_default(26), stroke_width=0.6)
 
@@ -91,6 +96,7 @@ def tag(image, random):
         (clouds, see_through_band),
         (clouds, moving_line),
         (clouds, turned_tick),
+        (blob_on_black, ring),
         (blob_on_black, watermark),
         (blob_on_black, moving_line),
         (plate, tag),

@@ -22,7 +22,7 @@ from attnscope.engine.inputs.source import LoadedImage
 from attnscope.models import small_models  # noqa: F401 (it registers the small models with timm)
 from attnscope.reliance import editing
 from attnscope.reliance.examples import Examples, PixelScale
-from attnscope.reliance.properties import PROPERTIES
+from attnscope.reliance.properties.table import PROPERTIES
 from tests.support import SAMPLES
 
 SIDE, COUNT = 48, 80
@@ -160,6 +160,24 @@ def test_one_logit_and_several_labels(outputs, targets):
 def test_what_is_not_tested_is_said(cli):
     recorded(Detector(), lambda image, random: None)
     assert "not sought, since the model is no better than chance" in cli("diagnose", "run")[1]
+
+
+def test_a_healthy_verdict_names_the_class_that_was_too_small_to_search(cli):
+    model = nn.Sequential(Detector(), nn.Linear(2, 3, bias=False))
+    model[1].weight.data = torch.eye(3, 2)
+    found, _ = recorded(model, spot, targets=lambda y: y.where(torch.arange(COUNT) != 0, 2))
+    assert found.verdict == "healthy" and "not sought in" in found.summary
+    assert " ".join(cli("diagnose", "run")[1].split()).count("not sought in") == 1
+
+
+def test_a_dark_streak_is_not_taken_for_the_brightness_of_the_image():
+    def streak(image, random):
+        left = random.integers(SIDE - 16)
+        image[..., left : left + random.integers(5, 17)] *= random.uniform(0, 0.4)
+
+    found, cues = recorded(Detector("dark"), streak)
+    assert cues["brightness"].may_be_subject and "a part of each image" in cues["brightness"].description
+    assert found.verdict != "shortcut"
 
 
 def test_brightness_is_a_shortcut_until_it_is_declared_the_subject(cli):

@@ -58,8 +58,8 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def _reliance(evidence: Evidence) -> None:
-    console.print(plain(cues.extent(evidence)))
+def _reliance(evidence: Evidence, summary: str = "") -> None:
+    console.print(plain(cues.extent(evidence, summary)))
     if rows := cues.table(evidence, only_relied_on=True):
         _table(*rows)
 
@@ -127,7 +127,7 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         if classes := performance.class_table(best, MOST_ROWS):
             _table(*classes)
     if evidence.predictions:
-        _reliance(evidence)
+        _reliance(evidence, found.summary)
     if found.notes:
         console.print(plain("\n" + "\n".join(found.notes)))
     for table in layer_tables.tables(run, evidence, found):

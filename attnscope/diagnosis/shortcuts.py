@@ -19,12 +19,10 @@ ONE_WAY = ("saturation", "size", "shape")
 """What these take from an image cannot be put back."""
 DECIDING: Rules = ((0.78, 0.5), (0.7, 0.7))
 """Each is the accuracy of a threshold on a property, and how far the answers must then follow the property."""
-DECIDING_BY_COLOUR: Rules = ((0.95, 0.4), (0.88, 0.75))
+DECIDING_BY_COLOUR: Rules = ((0.95, 0.4),)
 """Honest classes often differ in colour, and in their look as a whole, but they overlap."""
 DECIDING_A_TEXTURE: Rules = ((0.9, 0.85),)
-"""Honest textures differ in many things at once, so that no one of them is all that tells them apart."""
-EXPOSURE = ("brightness", "contrast")
-"""A texture's other properties, its colour and its grain, are what it is known by."""
+"""For its brightness. Its other properties, such as its colour and its grain, are what a texture is known by."""
 TOLD_APART = 0.5
 """A class's recall less the share of other images that are put in it. A weaker model leans on whatever there is."""
 OFF_REGIONS, ON_REGIONS = 0.2, 0.5
@@ -77,7 +75,7 @@ def _decides_alone(cue: Cue) -> bool:
         return False
     if cue.is_grey_or_not:
         rules = DECIDING
-    elif cue.may_be_subject or (cue.is_of_texture and cue.name not in EXPOSURE):
+    elif cue.may_be_subject or (cue.is_of_texture and cue.name != "brightness"):
         return False
     elif cue.is_of_texture:
         rules = DECIDING_A_TEXTURE
@@ -115,13 +113,9 @@ def _is_central(cue: Cue) -> bool:
 
 
 def _is_a_symbol(cue: Cue, evidence: Evidence) -> bool:
-    """Whether it is one of several classes' stamps in the middle that each make their class, as characters do."""
+    """Whether it is one of several classes' stamps that are each in the middle, as where the classes are characters."""
     stamps = (x for x in (evidence.reliance.cues if evidence.reliance else ()) if x.kind == CueKind.STAMP)
-    symbols = [
-        x.name
-        for x in stamps
-        if _is_central(x) and x.known_share >= MUCH and _moved(x.pasted, 1) + recall_lost(x) >= SOME
-    ]
+    symbols = [x.name for x in stamps if _is_central(x) and x.known_share >= MUCH]
     return cue.name in symbols and len(symbols) > 1
 
 

@@ -53,16 +53,17 @@ def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = 
     )
 
 
-def extent(evidence: Evidence) -> str:
-    """How much was tested, and what was not."""
+def extent(evidence: Evidence, summary: str = "") -> str:
+    """How much was tested, and what was not, unless the diagnosis's `summary` has just said so."""
     if (reliance := evidence.reliance) is None:
         return NOT_SOUGHT
+    omission = "" if reliance.omission in summary else reliance.omission
     if reliance.score is None:
-        return reliance.omission
+        return omission
     used = sum(map(shortcuts.is_relied_on, reliance.cues))
     return (
         f"Of {len(reliance.cues)} cues that were tested on {reliance.score.images} held-out images, where it scores "
-        f"{reliance.score.mean:.0%}, the model relies on {used or 'none'}. {reliance.omission}"
+        f"{reliance.score.mean:.0%}, the model relies on {used or 'none'}. {omission}"
     ).strip()
 
 

@@ -25,6 +25,7 @@ from attnscope.reliance.marks.views import (
 SEEDS, FEW = 3, 25
 EDGE, EDGE_PIXELS, SOFT = 0.04, 12, 1.5
 """An edge is a step of this much, and so many of its pixels stand for a mark. Soft ones are seen through this blur."""
+SHARED = 0.35
 EXACT, CRISP, STEADY = 0.1, 0.35, 0.65
 """The wobble of a mark's edges. An outline has more than EXACT, and a busy image behind an overlay adds the rest."""
 OPAQUE_SHARE, OPAQUE_AREA = 0.75, 0.005
@@ -59,10 +60,11 @@ def _slopes(pixels: Tensor, blur: float) -> Tensor:
 def _wobble(slopes: Tensor, typical: Tensor, usual: Tensor) -> Tensor:
     """[y, x]: how far the images are from each `typical` edge, over its strength.
 
-    It is infinite where there is no edge, or only the `usual` one.
+    It is infinite where there is no edge, or where the `usual` one is much the same, as on an outline that all share.
     """
-    strength = torch.minimum(length(typical), length(typical - usual))
-    return (median(length(slopes - typical)) / strength).where(strength > EDGE, torch.inf)
+    strength = length(typical)
+    is_own = (strength > EDGE) & ((typical * usual).sum(0) < SHARED * strength.square())
+    return (median(length(slopes - typical)) / strength).where(is_own, torch.inf)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,10 @@ class Axis:
     accuracy: float
     sharers: tuple[int, ...]
     """The classes that are on its side of the threshold."""
+
+    def sides(self, examples: Examples) -> np.ndarray:
+        """[image]: 1 for those of its classes, and 0 for those that lack them."""
+        return examples.merged(self.label, self.sharers).membership[:, self.label]
 
 
 def accuracy(own: Tensor, others: Tensor, thresholds: Tensor) -> Tensor:

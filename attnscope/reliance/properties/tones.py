@@ -25,6 +25,11 @@ def quantiles(pixels: Tensor, ranks: Tensor) -> Tensor:
     return ranked[..., (ranks * (ranked.shape[2] - 1)).round().long()]
 
 
+def medians(pixels: Tensor) -> Tensor:
+    """[image, channel]"""
+    return quantiles(pixels, torch.tensor([0.5]))[..., 0]
+
+
 def grey(pixels: Tensor) -> Tensor:
     return pixels.mean(1, keepdim=True)
 
@@ -68,7 +73,7 @@ def with_cast(pixels: Tensor, change: Tensor) -> Tensor:
 
 
 def _colourfulness(pixels: Tensor) -> Tensor:
-    return quantiles((pixels.amax(1) - pixels.amin(1))[:, None], torch.tensor([0.5]))[:, 0]
+    return medians((pixels.amax(1) - pixels.amin(1))[:, None])
 
 
 def is_grey(pixels: Tensor) -> Tensor:

@@ -1,0 +1,66 @@
+"""Whether a property in which classes differ is the whole image's, or may be that of the subject or of a defect."""
+
+from dataclasses import replace
+from itertools import product
+from statistics import mean
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.reliance.examples import Examples
+from attnscope.reliance.properties import axes, tones
+from attnscope.reliance.properties.table import Property
+
+CORNER = 1 / 6
+IN_A_CORNER = IN_THE_BULK = 0.5
+"""What the camera or an edit did shows in any corner, and in most pixels, with this share of its lead over chance."""
+IN_THE_MEDIAN = 0.9
+"""A change of exposure moves a texture's median level. Specks all over it move only its darkest or lightest parts."""
+PLAIN = 0.15
+TEXTURE = 0.3
+"""Less than this share of a texture's variance is between its sixteenths."""
+
+
+def _lead(measures: Tensor, known: Examples, whole: axes.Axis) -> float:
+    """With which other measures tell the same classes, as a share of the `whole` image's."""
+    axis = axes.of(measures, known, whole.label, whole.sharers)
+    return (axis.accuracy - 0.5) / max(whole.accuracy - 0.5, 1e-6) if axis else 0.0
+
+
+def borne_out(one: Property, known: Examples, labels: list[int]) -> Property:
+    """With its duller measure, unless that bears out what the keener one tells."""
+    if not one.bulk or not (keen := axes.best(one.measure(known), known, labels)):
+        return one
+    return one if _lead(one.bulk(known), known, keen) >= IN_THE_BULK else replace(one, measure=one.bulk)
+
+
+def _has_a_plain_background(pixels: Tensor) -> bool:
+    """Whether most images have much of the level that their corners usually have."""
+    grey = pixels.mean(1)
+    is_plain = (grey - grey[:, [0, 0, -1, -1], [0, -1, 0, -1]].median()).abs() < 5 * tones.FLOOR
+    return bool((is_plain.float().mean((1, 2)) > PLAIN).float().mean() > 0.8)
+
+
+def may_be_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
+    """A subject has its own tone, colour and grain. So these are plainly not the subject's only if seen all over."""
+    if one.where == "file":
+        return False
+    if one.where == "frame":
+        return _has_a_plain_background(known.pixels)
+    if one.bulk and is_a_texture(known, axis) and _lead(tones.medians(known.pixels), known, axis) < IN_THE_MEDIAN:
+        return True
+    depth = max(round(CORNER * min(known.pixels.shape[2:])), 2)
+    corners = (known.pixels[:, :, y, x] for y, x in product((slice(depth), slice(-depth, None)), repeat=2))
+    return mean(_lead(one.measure(replace(known, pixels=x)), known, axis) for x in corners) < IN_A_CORNER
+
+
+def is_a_texture(known: Examples, axis: axes.Axis) -> bool:
+    """Whether most images of either side are of a texture that fills the frame."""
+    grey = known.pixels.mean(1)
+    is_even = (F.adaptive_avg_pool2d(grey, 4).var((1, 2)) < TEXTURE * grey.var((1, 2))).numpy()
+    return any(is_even[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
+
+
+def is_grey_on_one_side(known: Examples, axis: axes.Axis) -> bool:
+    is_grey, sides = tones.is_grey(known.pixels).numpy(), axis.sides(known)
+    return bool(abs(is_grey[sides == 1].mean() - is_grey[sides == 0].mean()) > 0.5)
