@@ -127,7 +127,7 @@ class FixedMark:
         near, is_in_margin = editing.dilated(self.core, 1), shapes.is_in_margin(self.core.nonzero(), self.core)
         template = carriers.details.mean(0) - others.details.mean(0)
         is_writing = shapes.form(template, near, pixel_size(near)) == "writing"
-        if is_in_margin and is_writing:
+        if is_in_margin and is_writing and shapes.is_a_strip(self.core):
             return min(sharp, soft) < 1
         colour = carriers.pixels.flatten(2)[:, :, (length(template) * near).argmax()].median(0).values
         if scenes.is_part_of_a_silhouette(carriers, others, colour, self.extent, is_in_margin):

@@ -73,6 +73,12 @@ def between(edges: Tensor) -> Tensor:
     return rows | columns
 
 
+def is_a_strip(mask: Tensor) -> bool:
+    """Whether most of a [y, x] mask keeps to a few rows or columns, as a caption does and an outline does not."""
+    places = mask.nonzero() / torch.tensor(mask.shape)
+    return bool(places.quantile(torch.tensor([0.1, 0.9]), 0).diff(dim=0).min() <= MARGIN)
+
+
 def touches_an_edge(mask: Tensor) -> bool:
     return bool(mask.sum() > mask[1:-1, 1:-1].sum())
 
