@@ -31,8 +31,8 @@ SHOT_MISMATCH = 0.4
 """The texture of a second shot falls short of full correlation by at most this share of what the crowd's does."""
 SAME_TEXTURE, SAME_PEAK, SAME_PLACE = 0.98, 2.0, 0.01
 """So close a pair is a copy whatever its crowd, which may be further copies."""
-COPY_GRAIN, SAME_EXPOSURE = 0.99, 0.6
-"""A copy shares its original's noise, unless compression has destroyed that, which leaves the mean grey level alone."""
+COPY_GRAIN, SAME_EXPOSURE = 0.99, 0.65
+"""A copy shares its original's noise, unless compression has destroyed that, which leaves each patch's mean alone."""
 SHOT_GRAIN, SHOT_RESIDUAL = 0.4, 0.2
 """A second shot shares some grain, or else, out of focus, has no more than this share of the crowd's residual."""
 ROUNDING = 0.02

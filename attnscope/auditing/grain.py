@@ -20,7 +20,7 @@ class Grain(NamedTuple):
     correlation: np.ndarray
     """That of the median patch, so that the few edges which parts of one design share do not count."""
     exposure: np.ndarray
-    """How far apart the two are in mean grey level."""
+    """How far apart the two are in the mean grey level of the median patch."""
 
 
 def _patch_means(images: np.ndarray) -> np.ndarray:
@@ -50,8 +50,7 @@ def _of_middles(ours: np.ndarray, theirs: np.ndarray, transforms: np.ndarray, no
     aa, bb, ab = (_patch_means(x) for x in (first * first, second * second, first * second))
     has_grain = is_inside & (np.minimum(aa, bb) >= 2 * noise)
     correlations = ab / (np.sqrt(aa * bb) - noise).clip(noise)
-    exposure = np.abs((_patch_means(ours - shown) * is_inside).sum(1)) / is_inside.sum(1).clip(1)
-    return Grain(_medians(correlations, has_grain), exposure)
+    return Grain(_medians(correlations, has_grain), _medians(np.abs(_patch_means(ours - shown)), is_inside))
 
 
 def _middles(images: Iterable[Thumbnail], side: int) -> np.ndarray:
