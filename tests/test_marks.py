@@ -1,5 +1,7 @@
 """Marks that are planted, and parts of the subject that recur as marks do. No model takes part."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -78,7 +80,7 @@ def turned_tick(image, random):
 
 
 def ring(image, random):
-    (x, y), reach = random.integers(28, 68, 2).tolist(), int(random.integers(9, 25))
+    (x, y), reach = random.integers(18, 78, 2).tolist(), int(random.integers(8, 18))
     pen(image).ellipse((x - reach, y - reach, x + reach, y + reach), outline="red", width=4)
 
 
@@ -96,7 +98,7 @@ def tag(image, random):
         (clouds, see_through_band),
         (clouds, moving_line),
         (clouds, turned_tick),
-        (blob_on_black, ring),
+        (clouds, ring),
         (blob_on_black, watermark),
         (blob_on_black, moving_line),
         (plate, tag),
@@ -121,6 +123,17 @@ def test_a_part_that_is_missing_in_a_rig_is_no_stamp(shift, sites):
         lambda random: plate(random, random.integers(sites), shift), lambda random: plate(random, None, shift)
     )
     assert found.cue.kind == "patch"
+
+
+@pytest.mark.parametrize("stray", [4, 30])
+def test_a_vivid_object_that_stands_in_for_another_is_no_stamp(stray):
+    def pill(colour, random):
+        image = Image.new("RGB", (DRAWN, DRAWN), (60, 60, 60))
+        x, y = (48 + random.integers(-stray, stray + 1, 2)).tolist()
+        pen(image).ellipse((x - 12, y - 9, x + 12, y + 9), colour)
+        return image
+
+    assert searched(partial(pill, "red"), partial(pill, "white")).cue.kind == "patch"
 
 
 def test_lines_of_many_widths_and_depths_are_no_stamp():

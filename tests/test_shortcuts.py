@@ -112,13 +112,17 @@ def test_a_recurring_mark_is_a_shortcut(plant, share, capsys):
 
 
 def test_classes_that_are_symbols_are_only_asked_about(monkeypatch):
-    def with_a_blue_cross_on_the_others(plant, seed, share, plain=images):
+    def with_a_blue_dash_on_the_others(plant, seed, share, plain=images):
         x, y = plain(plant, seed, share)
-        x[::2] = plain(plant, seed + 10, share)[0][1::2].flip(1)
+        x[..., :14, :] = torch.rand(COUNT, 1, 14, SIDE, generator=torch.Generator().manual_seed(seed))  # A busy scene.
+        x[::2, :, 22:26, 16:32] = RED.flip(0)
         return x, y
 
-    monkeypatch.setattr(f"{__name__}.images", with_a_blue_cross_on_the_others)
-    found, cues = recorded(Detector(), cross)
+    def red_stroke(image, random):
+        image[:, 16:32, 22:26] = RED
+
+    monkeypatch.setattr(f"{__name__}.images", with_a_blue_dash_on_the_others)
+    found, cues = recorded(Detector(), red_stroke)
     assert cues["mark:0"].kind == cues["mark:1"].kind == "stamp"
     assert found.verdict == "healthy" and "relies_on" in [finding.name for finding in found.findings]
 

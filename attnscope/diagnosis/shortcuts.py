@@ -13,6 +13,8 @@ SOME, MUCH, MOST = 0.3, 0.5, 0.7
 """Shares of the answers that an edit could change."""
 NEEDED = 0.2
 """Of a class's recall that goes with its cue."""
+COMMON = 0.3
+"""Of a class that a stamp is in. Fewer images may be those of one kind of defect, which look alike."""
 EACH_WAY = 0.35
 """Of what tells a class apart, this much must go with a property and come with it. Damage moves answers one way."""
 ONE_WAY = ("saturation", "size", "shape")
@@ -101,7 +103,7 @@ def _why_no_subject(cue: Cue) -> str:
     """Nothing where the cue may be the subject."""
     if cue.kind == CueKind.PROPERTY:
         return f"That alone tells the class with {cue.alone:.0%} accuracy." if _decides_alone(cue) else ""
-    if cue.kind == CueKind.STAMP and not _is_on_regions(cue):
+    if cue.kind == CueKind.STAMP and max(cue.known_share, cue.share) >= COMMON and not _is_on_regions(cue):
         return f"It was seen in {cue.known_share:.0%} of the class's images, and in {cue.share:.0%} of those held out."
     if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and _moved(cue.pasted, 1) >= MUCH:
         return f"It lies outside the masks in {1 - cue.on_regions:.0%} of the images."
@@ -148,7 +150,10 @@ def edits(cue: Cue, task: Task) -> dict[str, list[Picture]]:
 def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool) -> Finding:
     task = evidence.info.task
     name = task.class_name(cue.label)
-    message = f"The model tells '{name}' by {cue.description}."
+    # Of two classes, either may be the one whose images were changed.
+    rest = [task.class_name(x.label) for x in reliance.classes if x.label != cue.label]
+    other = f" from '{rest[0]}'" if cue.kind == CueKind.PROPERTY and len(rest) == 1 else ""
+    message = f"The model tells '{name}'{other} by {cue.description}."
     message += f" {_why_no_subject(cue)}" if is_shortcut else ""
     if cue.score_without and reliance.score:
         message += (

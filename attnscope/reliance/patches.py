@@ -20,7 +20,7 @@ PLACES = (("top left", "top", "top right"), ("left", "centre", "right"), ("botto
 def place_of(masks: Tensor) -> str:
     """Where most of the [image, y, x] masks lie, in words, if they keep to one place."""
     shared = masks.float().mean(0) >= ONE_PLACE
-    if not shared.any():
+    if shared.sum() <= masks.sum() / len(masks) / 4:
         return ""
     places = (shared.nonzero() + 0.5) / torch.tensor(shared.shape)
     if (places.amax(0) - places.amin(0)).min() > 0.9 and not shared[len(shared) // 2, shared.shape[1] // 2]:

@@ -122,6 +122,8 @@ class FixedMark:
         sharp, soft = (edges.wobble(carriers) for edges in self.edges)
         if not is_clear_cut(self._scores(carriers), self._scores(others)):
             return False
+        if shapes.is_a_ring(self.extent):
+            return False
         if min(sharp, soft) <= EXACT:
             return True
         near, is_in_margin = editing.dilated(self.core, 1), shapes.is_in_margin(self.core.nonzero(), self.core)
@@ -137,7 +139,7 @@ class FixedMark:
         if not is_in_margin or not shapes.touches_an_edge(self.extent):
             return False
         # What has no sharp edge must come in from outside. All round the middle, it may be the subject's outline.
-        is_glow = soft <= STEADY and not shapes.between(self.core)[len(near) // 2, near.shape[1] // 2]
+        is_glow = soft <= STEADY and not shapes.covers_the_middle(self.core)
         return is_glow or bool((_opaque(carriers, others) & self.extent).float().mean() >= OPAQUE_AREA)
 
 

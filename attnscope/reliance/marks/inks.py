@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance import editing
-from attnscope.reliance.marks import shapes
+from attnscope.reliance.marks import scenes, shapes
 from attnscope.reliance.marks.views import Views, is_clear_cut, length, median, pixel_size, threshold_between, variation
 
 ANGLES = 2 * torch.pi * (torch.arange(12)[:, None] / 12 - torch.arange(3) / 3)
@@ -53,6 +53,8 @@ class Ink:
         if peaks.median() < VIVID or length(colours - median(colours), 1).median() > SAME_COLOUR:
             return False
         if not is_clear_cut(peaks, self._amounts(others).amax((1, 2))):
+            return False
+        if scenes.keeps_to_the_middle(masks := self.masks(carriers)) or scenes.is_all_there_is(carriers, masks, others):
             return False
         inked = amounts > 0.4 * peaks[:, None, None]
         strokes = torch.stack([shapes.joined_to(x == x.max(), ink) for x, ink in zip(amounts, inked, strict=True)])

@@ -130,14 +130,19 @@ class MovingMark:
         aligned, usual, near = _aligned(carriers, places, reach), median(places), editing.dilated(self.steady, 1)
         if self.is_one_of_many or (likeness := _same_detail(aligned, self.steady)) < LEAST_LIKENESS:
             return False
+        if scenes.is_all_there_is(carriers, masks := self.masks(carriers), others):
+            return False
         drift = float(((places - usual).abs().amax(1) / min(others.pixels.shape[2:])).quantile(0.8))
         varies = _unsteadiness(aligned.pixels, others.pixels).where(near, torch.inf).flatten()
         steadiest = varies.topk(max(int(self.steady.sum()) // 4, 3), largest=False)
         colour_spread, colours = float(steadiest.values.mean()), median(aligned.pixels).flatten(1).T
         colour = colours[steadiest.indices[0]]
-        is_in_margin = drift <= ONE_PLACE and shapes.is_in_margin(self.steady.nonzero() + usual - reach, others.pixels)
+        is_near_an_edge = shapes.is_in_margin(self.steady.nonzero() + usual - reach, others.pixels)
+        is_in_margin = is_near_an_edge and drift <= ONE_PLACE
         form = shapes.form(median(aligned.details), near, pixel_size(others.pixels))
-        if form == "writing" and is_in_margin:
+        if form != "writing" and scenes.keeps_to_the_middle(masks):
+            return False
+        if form == "writing" and (is_in_margin or (is_near_an_edge and drift < ANYWHERE and colour_spread <= OPAQUE)):
             return True
         if form != "writing" or drift < ANYWHERE:
             if scenes.is_part_of_a_silhouette(aligned, others, colour, self.extent, is_in_margin):
@@ -150,7 +155,7 @@ class MovingMark:
             return colour_spread <= IDENTICAL_COLOUR and (form != "scratch" or likeness >= NEARLY_IDENTICAL)
         if form != "writing" and drift < ANYWHERE:
             return False  # A shape that strays a little moves with the subject's pose.
-        if form == "scratch" and shapes.runs_through(self.masks(carriers)).float().mean() > 0.5:
+        if form == "scratch" and shapes.runs_through(masks).float().mean() > 0.5:
             return colour_spread <= OPAQUE / 2
         if ((colours[varies <= OPAQUE] - colour).abs().amax(1) > OTHER_INK).any():
             return True

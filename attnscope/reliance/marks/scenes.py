@@ -15,8 +15,10 @@ RIG, SHIFT = 0.5, 0.08
 FEW, EDGE = 24, 0.02
 STILL, SAME_PLACE = 0.1, 1.5
 """In pixels."""
+IN_THE_MIDDLE, LEFT_OVER = 0.7, 0.35
+"""Shares of a class's images, and of the fine detail that the other classes' images have."""
 FOLLOWS = 0.4
-"""A part follows at least this share of the object's shifts."""
+"""A part follows at least this share of the object's shifts, and correlates with them by as much."""
 TEXT = 1.7
 """A line of text is so much longer than it is tall."""
 
@@ -37,6 +39,18 @@ def is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, exten
     stands_apart = is_small and is_in_margin and is_plain[:, near & around].mean(1).median() >= APART
     is_rare = _has_colour(others.pixels, colour, within=0.1).float().mean() < RARE
     return not (stands_apart or is_rare)
+
+
+def keeps_to_the_middle(masks: Tensor) -> bool:
+    """Whether a mark that moves is mostly on or around the middle, where subjects are."""
+    return bool(shapes.covers_the_middle(editing.dilated(masks, 3 * pixel_size(masks))).float().mean() >= IN_THE_MIDDLE)
+
+
+def is_all_there_is(carriers: Views, masks: Tensor, others: Views) -> bool:
+    """An overlay comes on top of the subject. What stands in the subject's place is the subject."""
+    near, energy = editing.dilated(masks, 3 * pixel_size(masks)), carriers.details.square().sum(1)
+    inside, outside = ((energy * x).sum((1, 2)).median() for x in (near, ~near))
+    return bool(outside < inside and outside < LEFT_OVER * others.details.square().sum((1, 2, 3)).median())
 
 
 def _is_a_rig(details: Tensor) -> bool:
@@ -88,5 +102,6 @@ def is_part_of_a_rig(carriers: Views, masks: Tensor, others: Views) -> bool:
         carriers.details, torch.stack([editing.dilated(mark, gap), scene & half, scene & ~half])
     )
     if (shifting := (first * second).sum(1).mean()) > STILL**2:
-        return bool((own * (first + second) / 2).sum(1).mean() > FOLLOWS * shifting)
+        together, alone = (own * (first + second) / 2).sum(1).mean(), own.square().sum(1).mean()
+        return bool(together > FOLLOWS * max(shifting, (shifting * alone).sqrt()))
     return bool(length(own, 1).median() < 3 * STILL) and not _is_a_line_of_text(carriers.details, mark)

@@ -45,8 +45,12 @@ def is_simple(shape: Tensor) -> bool:
     return bool(area > SIMPLE * 4 * torch.pi * moments.det().sqrt())
 
 
+def _filled(shape: Tensor) -> Tensor:
+    return torch.from_numpy(scipy.ndimage.binary_fill_holes(shape.numpy()))
+
+
 def is_a_loop(shape: Tensor) -> bool:
-    return bool(scipy.ndimage.binary_fill_holes(shape.numpy()).sum() > 1.5 * int(shape.sum()))
+    return bool(_filled(shape).sum() > 1.5 * shape.sum())
 
 
 def form(template: Tensor, near: Tensor, pixel_size: int) -> Form:
@@ -68,9 +72,22 @@ def is_in_margin(places: Tensor, images: Tensor) -> bool:
 
 
 def between(edges: Tensor) -> Tensor:
-    """[y, x]: what has an edge on both sides of it, along its row or its column."""
-    rows, columns = ((edges.cumsum(n) > 0) & (edges.flip(n).cumsum(n) > 0).flip(n) for n in (1, 0))
+    """[..., y, x]: what has an edge on both sides of it, along its row or its column."""
+    rows, columns = ((edges.cumsum(n) > 0) & (edges.flip(n).cumsum(n) > 0).flip(n) for n in (-1, -2))
     return rows | columns
+
+
+def covers_the_middle(masks: Tensor) -> Tensor:
+    """[...]: whether each [..., y, x] mask is on the image's centre, or on both sides of it."""
+    return between(masks)[..., masks.shape[-2] // 2, masks.shape[-1] // 2]
+
+
+def is_a_ring(mask: Tensor) -> bool:
+    """Whether a [y, x] mask goes widely round the middle and keeps out of the corners, as a round object's rim does."""
+    down, right = (side // 8 for side in mask.shape)
+    corners = mask[[*range(down), *range(-down, 0)]][:, [*range(right), *range(-right, 0)]]
+    hole = _filled(closed := editing.dilated(mask, 1)) & ~closed
+    return bool(not corners.any() and hole.float().mean() > MARGIN / 2)
 
 
 def is_a_strip(mask: Tensor) -> bool:

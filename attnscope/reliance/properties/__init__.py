@@ -103,6 +103,7 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
             best.cue,
             name="look",
             description=f"the images' look as a whole: their {nouns}",
+            may_be_subject=any(x.cue.may_be_subject for x in parts if x.cue.alone == best.cue.alone),
             is_grey_or_not=any(x.cue.is_grey_or_not for x in parts),
             parts=[x.cue.name for x in parts],
         )

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import product
 from statistics import mean
 
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,7 +15,9 @@ from attnscope.reliance.properties.table import Property
 CORNER = 1 / 6
 IN_A_CORNER = IN_THE_BULK = 0.5
 """What the camera or an edit did shows in any corner, and in most pixels, with this share of its lead over chance."""
-IN_THE_MEDIAN = 0.9
+CAST_IN_A_CORNER, CAST_IN_THE_MEDIAN = 0.75, 0.7
+"""A cast is even, and so shows better than that. Coloured things that are strewn over the image do not."""
+IN_A_TEXTURES_MEDIAN = 0.9
 """A change of exposure moves a texture's median level. Specks all over it move only its darkest or lightest parts."""
 PLAIN = 0.15
 TEXTURE = 0.3
@@ -47,11 +50,15 @@ def may_be_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
         return False
     if one.where == "frame":
         return _has_a_plain_background(known.pixels)
-    if one.bulk and is_a_texture(known, axis) and _lead(tones.medians(known.pixels), known, axis) < IN_THE_MEDIAN:
-        return True
+    if one.bulk:
+        lead = _lead(tones.medians(known.pixels), known, axis)
+        is_uneven_cast = one.where == "colours" and lead < CAST_IN_THE_MEDIAN
+        if is_uneven_cast or (is_a_texture(known, axis) and lead < IN_A_TEXTURES_MEDIAN):
+            return True
     depth = max(round(CORNER * min(known.pixels.shape[2:])), 2)
     corners = (known.pixels[:, :, y, x] for y, x in product((slice(depth), slice(-depth, None)), repeat=2))
-    return mean(_lead(one.measure(replace(known, pixels=x)), known, axis) for x in corners) < IN_A_CORNER
+    lead = mean(_lead(one.measure(replace(known, pixels=x)), known, axis) for x in corners)
+    return lead < (CAST_IN_A_CORNER if one.where == "colours" else IN_A_CORNER)
 
 
 def is_a_texture(known: Examples, axis: axes.Axis) -> bool:
@@ -62,5 +69,7 @@ def is_a_texture(known: Examples, axis: axes.Axis) -> bool:
 
 
 def is_grey_on_one_side(known: Examples, axis: axes.Axis) -> bool:
-    is_grey, sides = tones.is_grey(known.pixels).numpy(), axis.sides(known)
-    return bool(abs(is_grey[sides == 1].mean() - is_grey[sides == 0].mean()) > 0.5)
+    """Whether one side's images have no colour at all, not even a camera's noise, and the other's have it all over."""
+    sides = axis.sides(known)
+    is_grey = (np.asarray(tones.colourfulness(known.pixels, rank)) < tones.FLOOR / 2 for rank in (0.5, 0.99))
+    return all(abs(x[sides == 1].mean() - x[sides == 0].mean()) > 0.5 for x in is_grey)

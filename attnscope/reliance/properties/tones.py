@@ -72,18 +72,14 @@ def with_cast(pixels: Tensor, change: Tensor) -> Tensor:
     return _curved(pixels, quantiles(pixels, RANKS), change.unflatten(1, (pixels.shape[1], -1)))
 
 
-def _colourfulness(pixels: Tensor) -> Tensor:
-    return medians((pixels.amax(1) - pixels.amin(1))[:, None])
-
-
-def is_grey(pixels: Tensor) -> Tensor:
-    """[image]: whether most of it has no colour at all, not even a colour camera's noise."""
-    return _colourfulness(pixels)[:, 0] < FLOOR / 2
+def colourfulness(pixels: Tensor, rank: float = 0.5) -> Tensor:
+    """[image, 1]"""
+    return quantiles((pixels.amax(1) - pixels.amin(1))[:, None], torch.tensor([rank]))[:, 0]
 
 
 def saturation(examples: Examples) -> Tensor:
     pixels = examples.pixels
-    return (_colourfulness(pixels) / pixels.mean((1, 2, 3)).clamp(min=FLOOR)[:, None]).clamp(min=0.02).log()
+    return (colourfulness(pixels) / pixels.mean((1, 2, 3)).clamp(min=FLOOR)[:, None]).clamp(min=0.02).log()
 
 
 def with_saturation(pixels: Tensor, change: Tensor) -> Tensor:
