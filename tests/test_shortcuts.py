@@ -215,15 +215,14 @@ def test_the_tone_of_an_object_is_only_asked_about():
     assert found.verdict == "healthy" and "relies_on" in [x.name for x in found.findings]
 
 
-@pytest.mark.parametrize(("seeks", "gains", "is_shortcut"), [("dark", (0.6,) * 3, True), ("red", (1, 0.2, 0.1), False)])
-def test_the_tone_of_a_texture_is_a_shortcut_and_its_colour_is_asked_about(seeks, gains, is_shortcut):
+@pytest.mark.parametrize(("seeks", "gains"), [("dark", (0.6,) * 3), ("red", (1, 0.2, 0.1))])
+def test_the_tone_and_the_colour_of_a_texture_are_only_asked_about(seeks, gains):
     grain = torch.rand(COUNT, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
     x, y = grain * torch.tensor([1, 0.95, 0.9])[:, None, None], torch.arange(COUNT) % 2
     x[1::2] *= torch.tensor(gains)[:, None, None]
     with attnscope.Recorder(Detector(seeks), "run", TensorDataset(x, y), probes=8) as recorder:
         recorder.record(1)
-    assert ("shortcut" if is_shortcut else "relies_on") in [x.name for x in recorder.diagnosis.findings]
-    assert (recorder.diagnosis.verdict == "shortcut") == is_shortcut
+    assert recorder.diagnosis.verdict != "shortcut" and "relies_on" in [x.name for x in recorder.diagnosis.findings]
 
 
 def test_an_offset_in_brightness_is_undone_as_one():

@@ -23,8 +23,8 @@ DECIDING: Rules = ((0.78, 0.5), (0.7, 0.7))
 """Each is the accuracy of a threshold on a property, and how far the answers must then follow the property."""
 DECIDING_BY_COLOUR: Rules = ((0.95, 0.4),)
 """Honest classes often differ in colour, and in their look as a whole, but they overlap."""
-DECIDING_A_TEXTURE: Rules = ((0.9, 0.85),)
-"""For its brightness. Its other properties, such as its colour and its grain, are what a texture is known by."""
+GREY_ALONE = 0.78
+"""No subject is without any colour at all, so where that tells the class, it is enough that the model relies on it."""
 TOLD_APART = 0.5
 """A class's recall less the share of other images that are put in it. A weaker model leans on whatever there is."""
 OFF_REGIONS, ON_REGIONS = 0.2, 0.5
@@ -72,27 +72,26 @@ def _both_ways(cue: Cue) -> float:
 
 def _decides_alone(cue: Cue) -> bool:
     """Of a property that the model relies on."""
-    is_both_ways = bool(_both_ways(cue))
-    if not (is_both_ways or cue.name in ONE_WAY) or _told_apart(cue) < TOLD_APART:
-        return False
     if cue.is_grey_or_not:
-        rules = DECIDING
-    elif cue.may_be_subject or (cue.is_of_texture and cue.name != "brightness"):
+        return (cue.alone or 0) >= GREY_ALONE
+    is_both_ways = bool(_both_ways(cue))
+    if cue.may_be_subject or not (is_both_ways or cue.name in ONE_WAY) or _told_apart(cue) < TOLD_APART:
         return False
-    elif cue.is_of_texture:
-        rules = DECIDING_A_TEXTURE
-    else:
-        rules = DECIDING if is_both_ways and cue.name not in ("colour", "look") else DECIDING_BY_COLOUR
+    rules = DECIDING if is_both_ways and cue.name not in ("colour", "look") else DECIDING_BY_COLOUR
     followed = _followed(cue) * (1 if is_both_ways else 2)
     return any((cue.alone or 0) >= alone and followed >= far for alone, far in rules)
 
 
 def is_relied_on(cue: Cue) -> bool:
     if cue.kind == CueKind.PROPERTY:
-        return _followed(cue) >= SOME
+        either_way = max(_moved(cue.erased, -1), _moved(cue.pasted, 1))
+        return _followed(cue) >= SOME or (cue.is_grey_or_not and either_way >= SOME)
     lost, converted = recall_lost(cue), _converted(cue)
-    is_enough_alone = lost >= SOME or (cue.known_share >= SOME and converted >= MOST)
-    return (converted >= SOME and lost >= NEEDED) or (cue.kind == CueKind.STAMP and is_enough_alone)
+    # Erasing misses some of many scattered marks, and the model needs only one.
+    is_convincing = cue.known_share >= SOME and converted >= MOST
+    if cue.kind == CueKind.STAMP and (is_convincing or lost >= SOME):
+        return True
+    return (converted >= SOME and lost >= NEEDED) or (is_convincing and _moved(cue.pasted, 1) >= SOME)
 
 
 def _is_on_regions(cue: Cue) -> bool:
@@ -105,7 +104,8 @@ def _why_no_subject(cue: Cue) -> str:
         return f"That alone tells the class with {cue.alone:.0%} accuracy." if _decides_alone(cue) else ""
     if cue.kind == CueKind.STAMP and max(cue.known_share, cue.share) >= COMMON and not _is_on_regions(cue):
         return f"It was seen in {cue.known_share:.0%} of the class's images, and in {cue.share:.0%} of those held out."
-    if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and _moved(cue.pasted, 1) >= MUCH:
+    is_strong = recall_lost(cue) >= NEEDED and _moved(cue.pasted, 1) >= MUCH
+    if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and is_strong:
         return f"It lies outside the masks in {1 - cue.on_regions:.0%} of the images."
     return ""
 

@@ -55,9 +55,7 @@ class Cue:
     alone: float | None = None
     """The balanced accuracy with which a threshold on a property tells the class from the others."""
     may_be_subject: bool = False
-    """Whether a property was found only where the subject is."""
-    is_of_texture: bool = False
-    """Whether it is of a texture that fills the frame, so that nothing is beside the subject."""
+    """Whether a property was found only where the subject is: in a part of the image, or in a texture that fills it."""
     is_grey_or_not: bool = False
     """Whether a property of colour tells grey images from coloured ones."""
     parts: list[str] = field(default_factory=list)

@@ -49,18 +49,15 @@ def _difference(name: str, known: Examples, held_out: Examples, labels: list[int
     swapped = values.clone()
     for side in (0, 1):
         swapped[tested == side] = before[sought == 1 - side].quantile(_ranks(values[tested == side]))
-    may_be_subject = subjects.may_be_subject(one, known, axis)
+    is_in_a_part = subjects.is_in_a_part(one, known, axis)
     words = f": they are {one.words[bool(axis.step.sum() > 0)]}" if one.words else ""
     cue = Cue(
         name=name,
         kind=CueKind.PROPERTY,
         label=axis.label,
-        description=f"the {one.noun} of a part of each image"
-        if may_be_subject and one.is_of_the_scene
-        else f"the images' {one.noun}{words}",
+        description=f"the {one.noun} of a part of each image" if is_in_a_part else f"the images' {one.noun}{words}",
         alone=alone,
-        may_be_subject=may_be_subject,
-        is_of_texture=one.is_of_the_scene and subjects.is_a_texture(known, axis),
+        may_be_subject=is_in_a_part or subjects.is_all_subject(one, known, axis),
         is_grey_or_not=one.where == "colours" and subjects.is_grey_on_one_side(known, axis),
     )
     return _Difference(cue, one, axis, (swapped - values)[:, None] * axis.step)

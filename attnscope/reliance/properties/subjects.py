@@ -17,8 +17,6 @@ IN_A_CORNER = IN_THE_BULK = 0.5
 """What the camera or an edit did shows in any corner, and in most pixels, with this share of its lead over chance."""
 CAST_IN_A_CORNER, CAST_IN_THE_MEDIAN = 0.75, 0.7
 """A cast is even, and so shows better than that. Coloured things that are strewn over the image do not."""
-IN_A_TEXTURES_MEDIAN = 0.9
-"""A change of exposure moves a texture's median level. Specks all over it move only its darkest or lightest parts."""
 PLAIN = 0.15
 TEXTURE = 0.3
 """Less than this share of a texture's variance is between its sixteenths."""
@@ -44,28 +42,31 @@ def _has_a_plain_background(pixels: Tensor) -> bool:
     return bool((is_plain.float().mean((1, 2)) > PLAIN).float().mean() > 0.8)
 
 
-def may_be_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
-    """A subject has its own tone, colour and grain. So these are plainly not the subject's only if seen all over."""
-    if one.where == "file":
+def is_in_a_part(one: Property, known: Examples, axis: axes.Axis) -> bool:
+    """Whether a property of the scene is seen only in some of each image, as that of an object or a defect is."""
+    if not one.is_of_the_scene:
         return False
-    if one.where == "frame":
-        return _has_a_plain_background(known.pixels)
-    if one.bulk:
-        lead = _lead(tones.medians(known.pixels), known, axis)
-        is_uneven_cast = one.where == "colours" and lead < CAST_IN_THE_MEDIAN
-        if is_uneven_cast or (is_a_texture(known, axis) and lead < IN_A_TEXTURES_MEDIAN):
-            return True
+    is_colour = one.where == "colours"
+    if is_colour and one.bulk and _lead(tones.medians(known.pixels), known, axis) < CAST_IN_THE_MEDIAN:
+        return True
     depth = max(round(CORNER * min(known.pixels.shape[2:])), 2)
     corners = (known.pixels[:, :, y, x] for y, x in product((slice(depth), slice(-depth, None)), repeat=2))
     lead = mean(_lead(one.measure(replace(known, pixels=x)), known, axis) for x in corners)
-    return lead < (CAST_IN_A_CORNER if one.where == "colours" else IN_A_CORNER)
+    return lead < (CAST_IN_A_CORNER if is_colour else IN_A_CORNER)
 
 
-def is_a_texture(known: Examples, axis: axes.Axis) -> bool:
-    """Whether most images of either side are of a texture that fills the frame."""
+def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
+    """Whether most images of either side are."""
     grey = known.pixels.mean(1)
     is_even = (F.adaptive_avg_pool2d(grey, 4).var((1, 2)) < TEXTURE * grey.var((1, 2))).numpy()
     return any(is_even[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
+
+
+def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
+    """Whether nothing but the subject has the property: a texture that fills the frame, or an object on a plain ground."""
+    if one.is_of_the_scene:
+        return _is_a_texture(known, axis)
+    return one.where == "frame" and _has_a_plain_background(known.pixels)
 
 
 def is_grey_on_one_side(known: Examples, axis: axes.Axis) -> bool:
