@@ -3,9 +3,10 @@
 import gzip
 import io
 import json
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageEnhance
 
@@ -77,16 +78,39 @@ def _digits(data, count):
     return [Image.fromarray(row[:-1].reshape(28, 28)) for row in np.random.default_rng(0).permutation(rows)[:count]]
 
 
-def _crops(folder, side=128):
-    """Squares of scikit-image's photographs that do not overlap."""
-    for name in PHOTOS:
-        with Image.open(next(folder.glob(f"{name}.*"))) as photo:
+def _crops(files, side=128):
+    """Squares of large pictures that do not overlap."""
+    for file in files:
+        with Image.open(file) as photo:
             for left, top in product(*(range(0, length - side + 1, side) for length in photo.size)):
                 yield photo.crop((left, top, left + side, top + side))
 
 
-def _unused_cifar(data):
-    return sorted(set(_files(data / "cifar10/train", 4000)) - set(_files(data / "cifar10/train", 2000)))
+def _wallpapers(data):
+    names = ("Path", "OneStandsOut", "FallenLeaf", "EveningGlow")
+    return [data / "held_out/wallpapers" / name / "contents/images/2560x1600.jpg" for name in names]
+
+
+def _animals(data):
+    for file in sorted((data / "held_out/stamps/animals").rglob("*.png")):
+        with Image.open(file) as cut_out:
+            yield Image.alpha_composite(Image.new("RGBA", cut_out.size, "white"), cut_out.convert("RGBA")).convert(
+                "RGB"
+            )
+
+
+def _slices(data):
+    """Of one head, 3 mm apart along each axis."""
+    file = data / "held_out/mricron/ch2.nii.gz"
+    head = np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=352).reshape(181, 217, 181)
+    return [Image.fromarray(x) for axis in range(3) for x in np.moveaxis(head, axis, 0)[20:-20:3]]
+
+
+def _frames(data):
+    """Every fifth, of a fixed camera's view of people who walk by."""
+    video = cv2.VideoCapture(str(data / "held_out/opencv/vtest.avi"))
+    frames = (video.read()[1] for _ in range(int(video.get(cv2.CAP_PROP_FRAME_COUNT))))
+    return [Image.fromarray(frame[..., ::-1]) for frame in islice(frames, 0, None, 5)]
 
 
 TUNING = {
@@ -100,16 +124,19 @@ TUNING = {
     "elpv-first-half": lambda data: _files(data / "elpv")[:1312],
     "elpv-second-half": lambda data: _files(data / "elpv")[1312:],
     "magnetic-tile": lambda data: _files(data / "magnetic_tile/images"),
+    "orl-faces": lambda data: map(Image.open, sorted((data / "ORL_faces").rglob("*.pgm"))),
+    "mnist": lambda data: _digits(data, 2000),
+    "photo-crops": lambda data: _crops(next((data / "skimage").glob(f"{name}.*")) for name in PHOTOS),
 }
 """The sets that the rules were chosen on."""
 SCORING = {
-    "orl-faces": lambda data: map(Image.open, sorted((data / "ORL_faces").rglob("*.pgm"))),
-    "mnist": lambda data: _digits(data, 2000),
-    "photo-crops": lambda data: _crops(data / "skimage"),
-    "cifar10-unused": _unused_cifar,
-    "fashion-unused": lambda data: fashion(data, "t10k", 4000)[2000:],
+    "satellite-tiles": lambda data: islice(_crops([data / "held_out/basemap/bmng.jpg"], 96), 0, None, 2),
+    "wallpaper-crops": lambda data: _crops(_wallpapers(data), 192),
+    "cut-out-animals": _animals,
+    "mri-slices": _slices,
+    "video-frames": _frames,
 }
-"""They set no rule, and are planted with a seed of their own."""
+"""They set no rule, and are planted with a seed of their own. The shortcut study says how to fetch DATA/held_out."""
 TIMING = {f"fashion-{count}": lambda data, n=count: fashion(data, "train", n * 10 // 11 + 1) for count in (2000, 20000)}
 
 
