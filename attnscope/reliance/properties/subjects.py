@@ -63,7 +63,7 @@ def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
 
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
-    """Whether nothing but the subject has the property: a texture that fills the frame, or an object on a plain ground."""
+    """Whether only the subject has the property: a texture that fills the frame, or an object on a plain ground."""
     if one.is_of_the_scene:
         return _is_a_texture(known, axis)
     return one.where == "frame" and _has_a_plain_background(known.pixels)
