@@ -10,12 +10,10 @@ from torch import Tensor
 from attnscope.reliance import editing, patches
 from attnscope.reliance.examples import Examples
 from attnscope.reliance.marks import bands, fixed, inks, moving, scenes
-from attnscope.reliance.marks.views import FEWEST, LEAST_SHARE, Mark, Views, pixel_size
+from attnscope.reliance.marks.views import FEWEST, LARGEST, LEAST_SHARE, Mark, Views, pixel_size
 from attnscope.reliance.trials import LocalCue, Located
 from attnscope.schema.reliance import Cue, CueKind
 
-LARGEST = 0.5
-"""As a share of the image."""
 ONLY_KNOWN = 0.3
 """A mark that the held-out images lack must be a stamp, and be in this share of the known ones."""
 COMMON, MORE_COMMON = 0.8, 1.2

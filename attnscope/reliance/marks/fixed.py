@@ -10,6 +10,7 @@ from torch import Tensor
 from attnscope.reliance import editing
 from attnscope.reliance.marks import scenes, shapes
 from attnscope.reliance.marks.views import (
+    LARGEST,
     NOISE,
     Views,
     difference,
@@ -26,12 +27,13 @@ SEEDS, FEW = 3, 25
 EDGE, EDGE_PIXELS, SOFT = 0.04, 12, 1.5
 """An edge is a step of this much, and so many of its pixels stand for a mark. Soft ones are seen through this blur."""
 SHARED = 0.35
+"""An edge is not the mark's if the other classes have this share of it."""
 EXACT, CRISP, STEADY = 0.1, 0.35, 0.65
 """The wobble of a mark's edges. An outline has more than EXACT, and a busy image behind an overlay adds the rest."""
 OPAQUE_SHARE, OPAQUE_AREA = 0.75, 0.005
 """So many of a mark's carriers have the very same colour where it is opaque, on this share of the image."""
-ENCLOSED, LARGEST = 0.2, 0.5
-"""Shares of the image."""
+ENCLOSED = 0.2
+"""What an outline encloses belongs to the mark, up to this share of the image."""
 
 
 def _features(images: Views, usual: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ NOISE = 0.01
 """Of pixels in 0..1."""
 FEWEST, LEAST_SHARE = 6, 0.15
 """A mark is in at least this many of the class's images, and in this share more of them than of the others."""
+LARGEST = 0.5
+"""The share of an image that a mark may cover."""
 GAP = 0.45
 """The share of the way from the others to a mark's carriers on which few images lie."""
 
