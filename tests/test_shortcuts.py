@@ -215,14 +215,17 @@ def test_the_tone_of_an_object_is_only_asked_about():
     assert found.verdict == "healthy" and "relies_on" in [x.name for x in found.findings]
 
 
-@pytest.mark.parametrize(("seeks", "gains"), [("dark", (0.6,) * 3), ("red", (1, 0.2, 0.1))])
-def test_the_tone_and_the_colour_of_a_texture_are_only_asked_about(seeks, gains):
+@pytest.mark.parametrize(
+    ("seeks", "gains", "noun"), [("dark", (0.6,) * 3, "brightness"), ("red", (1, 0.2, 0.1), "saturation")]
+)
+def test_the_tone_and_the_colour_of_a_texture_are_only_asked_about(seeks, gains, noun):
     grain = torch.rand(COUNT, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
     x, y = grain * torch.tensor([1, 0.95, 0.9])[:, None, None], torch.arange(COUNT) % 2
     x[1::2] *= torch.tensor(gains)[:, None, None]
     with attnscope.Recorder(Detector(seeks), "run", TensorDataset(x, y), probes=8) as recorder:
         recorder.record(1)
-    assert recorder.diagnosis.verdict != "shortcut" and "relies_on" in [x.name for x in recorder.diagnosis.findings]
+    assert recorder.diagnosis.verdict != "shortcut"
+    assert any(x.name == "relies_on" and noun in x.message for x in recorder.diagnosis.findings)
 
 
 def test_an_offset_in_brightness_is_undone_as_one():
@@ -412,7 +415,7 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("name", EDITS)
+@pytest.mark.parametrize("name", [name for name in PROPERTIES if name not in ("size", "shape")])
 def test_a_change_gives_an_image_the_measure_of_an_edited_one(name):
     pixels = backgrounds(3)[:8]
     before, wanted = measured(name, pixels), measured(name, EDITS[name](pixels))
