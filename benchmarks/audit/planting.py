@@ -6,11 +6,11 @@ import json
 from itertools import islice, product
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image, ImageEnhance
 
 from attnscope.data import synthetic
+from benchmarks.shortcuts import held_out_problems
 
 COPIED_SHARE = 0.1
 PHOTOS = (
@@ -101,16 +101,13 @@ def _animals(data):
 
 def _slices(data):
     """Of one head, 3 mm apart along each axis."""
-    file = data / "held_out/mricron/ch2.nii.gz"
-    head = np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=352).reshape(181, 217, 181)
+    head = held_out_problems.volume(data / "held_out/mricron/ch2.nii.gz")
     return [Image.fromarray(x) for axis in range(3) for x in np.moveaxis(head, axis, 0)[20:-20:3]]
 
 
 def _frames(data):
     """Every fifth, of a fixed camera's view of people who walk by."""
-    video = cv2.VideoCapture(str(data / "held_out/opencv/vtest.avi"))
-    frames = (video.read()[1] for _ in range(int(video.get(cv2.CAP_PROP_FRAME_COUNT))))
-    return [Image.fromarray(frame[..., ::-1]) for frame in islice(frames, 0, None, 5)]
+    return map(Image.fromarray, held_out_problems.video_frames(data)[::5])
 
 
 TUNING = {

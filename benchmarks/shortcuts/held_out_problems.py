@@ -60,14 +60,14 @@ def mountains(root):
     return [enlarged(earth[tiles[n]] for n in _spread(np.flatnonzero(x))) for x in (roughness > high, roughness < low)]
 
 
-def _volume(file):
+def volume(file):
     """[up, front, right], in millimetres."""
     return np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=352).reshape(181, 217, 181)
 
 
 def _brain(root, *regions):
     """Axial patches at any angle, around spans of AAL's numbers. The left half trains, and the right is held out."""
-    scan, atlas = (_volume(root / "held_out" / "mricron" / f"{name}.nii.gz") for name in ("ch2", "aal"))
+    scan, atlas = (volume(root / "held_out" / "mricron" / f"{name}.nii.gz") for name in ("ch2", "aal"))
     random, classes = np.random.default_rng(0), []
     for first, last in regions:
         places = np.argwhere((atlas >= first) & (atlas <= last))
@@ -89,11 +89,15 @@ def hindbrain(root):
     return _brain(root, (43, 54), (79, 90), (91, 108))
 
 
+def video_frames(root):
+    video = cv2.VideoCapture(str(root / "held_out" / "opencv" / "vtest.avi"))
+    return [video.read()[1][..., ::-1] for _ in range(int(video.get(cv2.CAP_PROP_FRAME_COUNT)))]
+
+
 @cache
 def _sightings(root):
     """The video's frames, where each differs from the empty scene, and the centres of its lone walkers."""
-    video = cv2.VideoCapture(str(root / "held_out" / "opencv" / "vtest.avi"))
-    frames = [video.read()[1][..., ::-1] for _ in range(int(video.get(cv2.CAP_PROP_FRAME_COUNT)))][::2]
+    frames = video_frames(root)[::2]
     scene = np.median(frames[::10], axis=0).astype(np.int16)
     moving, centres = [np.abs(frame - scene).sum(2) > 100 for frame in frames], []
     for mask in moving:

@@ -43,10 +43,11 @@ def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
         (own, others), masks, least = known, mark.masks(known.own), ONLY_KNOWN
     has_it, elsewhere = _has(masks), _has(mark.masks(others))
     chance = min(elsewhere[others.classes == label].float().mean() for label in others.classes.unique())
-    lead, carriers, lacking = float(has_it.float().mean() - chance), own[has_it], others[~elsewhere]
-    if lead < least + chance or min(len(carriers), len(lacking)) < FEWEST or masks[has_it].float().mean() > LARGEST:
+    lead = float(has_it.float().mean() - chance)
+    carriers, masks, lacking = own[has_it], masks[has_it], others[~elsewhere]
+    if lead < least + chance or min(len(carriers), len(lacking)) < FEWEST or masks.float().mean() > LARGEST:
         return None
-    is_stamp = mark.is_stamp(carriers, lacking) and not scenes.is_part_of_a_rig(carriers, masks[has_it], lacking)
+    is_stamp = mark.is_stamp(carriers, masks, lacking) and not scenes.is_part_of_a_rig(carriers, masks, lacking)
     return _Found(is_stamp, lead, mark) if is_stamp or own is held_out.own else None
 
 

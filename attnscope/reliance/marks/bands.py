@@ -54,7 +54,7 @@ class Band:
         size = images.pixels.shape[2:]
         return F.interpolate(rows[:, :, None] if self.is_upright else rows[..., None], size)[:, 0] > 0
 
-    def is_stamp(self, carriers: Views, others: Views) -> bool:
+    def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
         """If it is dead straight, and what it adds to a piece depends only on what is beside it."""
         profiles = _profiles(carriers, self.is_upright)
         rows = self._strengths(profiles).argmax(1)[:, None] + torch.arange(-2, self.width + 3)

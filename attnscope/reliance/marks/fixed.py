@@ -13,6 +13,7 @@ from attnscope.reliance.marks.views import (
     LARGEST,
     NOISE,
     Views,
+    busy,
     difference,
     is_clear_cut,
     length,
@@ -120,12 +121,12 @@ class FixedMark:
     def masks(self, images: Views) -> Tensor:
         return (self._scores(images) > self.threshold)[:, None, None] & self.extent
 
-    def is_stamp(self, carriers: Views, others: Views) -> bool:
-        sharp, soft = (edges.wobble(carriers) for edges in self.edges)
+    def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
         if not is_clear_cut(self._scores(carriers), self._scores(others)):
             return False
         if shapes.is_a_ring(self.extent):
             return False
+        sharp, soft = (edges.wobble(carriers) for edges in self.edges)
         if min(sharp, soft) <= EXACT:
             return True
         near, is_in_margin = editing.dilated(self.core, 1), shapes.is_in_margin(self.core.nonzero(), self.core)
@@ -154,8 +155,7 @@ def _extent(carriers: Views, others: Views, edges: list[_Edges]) -> tuple[Tensor
     is_own = editing.dilated((differs > 0) | (difference(carriers.details, others.details) > 0), gap)
     is_steadiest = is_own & (wobble <= 1.25 * least + 0.05)
     core = is_steadiest | (opaque if least > EXACT else opaque & editing.dilated(is_steady, gap))
-    ours, theirs = (length(x.details) for x in (carriers, others))
-    is_busy = median(ours) > 2.5 * editing.smoothed(theirs.mean(0), gap) + NOISE
+    is_busy = busy(carriers, others, gap)
     differs = differs * editing.dilated(core, 4 * gap)
     is_near = differs > differs.max() / 3
     outline = shapes.joined_to(core, core | (is_own & is_steady) | is_busy | opaque | is_near, gap)

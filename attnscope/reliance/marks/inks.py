@@ -46,7 +46,7 @@ class Ink:
         is_coloured = length(beyond - beyond.mean(1, keepdim=True)) > self.threshold / 2
         return editing.dilated(cores, 5 * pixel_size(cores)) & is_coloured
 
-    def is_stamp(self, carriers: Views, others: Views) -> bool:
+    def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
         amounts = self._amounts(carriers)
         peaks, places = amounts.flatten(1).max(1)
         colours = carriers.pixels.flatten(2)[torch.arange(len(carriers)), :, places]
@@ -54,7 +54,7 @@ class Ink:
             return False
         if not is_clear_cut(peaks, self._amounts(others).amax((1, 2))):
             return False
-        if scenes.keeps_to_the_middle(masks := self.masks(carriers)) or scenes.is_all_there_is(carriers, masks, others):
+        if scenes.keeps_to_the_middle(masks) or scenes.is_all_there_is(carriers, masks, others):
             return False
         inked = amounts > 0.4 * peaks[:, None, None]
         strokes = torch.stack([shapes.joined_to(x == x.max(), ink) for x, ink in zip(amounts, inked, strict=True)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import scipy
 import torch
@@ -14,6 +15,7 @@ from attnscope.reliance.marks.views import (
     FEWEST,
     NOISE,
     Views,
+    busy,
     difference,
     length,
     median,
@@ -125,12 +127,12 @@ class MovingMark:
             masks[row, top : top + 2 * reach + 1, left : left + 2 * reach + 1] |= self.extent
         return masks[:, reach:-reach, reach:-reach]
 
-    def is_stamp(self, carriers: Views, others: Views) -> bool:
+    def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
         places, reach = _peaks(_Windows(carriers.details).likeness(self.template)), len(self.extent) // 2
         aligned, usual, near = _aligned(carriers, places, reach), median(places), editing.dilated(self.steady, 1)
         if self.is_one_of_many or (likeness := _same_detail(aligned, self.steady)) < LEAST_LIKENESS:
             return False
-        if scenes.is_all_there_is(carriers, masks := self.masks(carriers), others):
+        if scenes.is_all_there_is(carriers, masks, others):
             return False
         drift = float(((places - usual).abs().amax(1) / min(others.pixels.shape[2:])).quantile(0.8))
         varies = _unsteadiness(aligned.pixels, others.pixels).where(near, torch.inf).flatten()
@@ -178,19 +180,29 @@ def _extent(aligned: Views, beside: Views, others: Views, centre: Tensor) -> tup
     differs = torch.stack([difference(aligned.pixels, beside.pixels), difference(aligned.details, beside.details)])
     steady = shapes.joined_to(centre, ((varies < STEADY) & (differs > STRONG)).any(0), gap)
     is_faint_part = ((varies < 1.5 * STEADY) & (differs > STRONG / 2)).any(0)
-    ours, theirs = (length(x.details) for x in (aligned, beside))
-    is_busy = median(ours) > 2.5 * editing.smoothed(theirs.mean(0), gap) + NOISE
-    return steady, shapes.joined_to(steady, is_faint_part | is_busy, 2 * gap)
+    return steady, shapes.joined_to(steady, is_faint_part | busy(aligned, beside, gap), 2 * gap)
 
 
-def _matches(
-    template: Tensor, ours: _Windows, theirs: _Windows, classes: Tensor
-) -> tuple[float, Tensor, Tensor] | None:
-    """The threshold of likeness to a template, which of the class's images pass it, and where."""
-    best = (scores := ours.likeness(template)).amax((1, 2))
-    if (threshold := threshold_between(best, theirs.likeness(template).amax((1, 2)), classes)) is None:
+class _Matches(NamedTuple):
+    threshold: float
+    """Of likeness to a template."""
+    has_it: Tensor
+    """[image]: which of the class's images pass it."""
+    places: Tensor
+    """[image that has it, 2]"""
+    rest: Tensor
+    """The best likeness in each of the class's images that lack it."""
+    usual: Tensor
+    """That in each image of the other classes."""
+
+
+def _matches(template: Tensor, ours: _Windows, theirs: _Windows, classes: Tensor) -> _Matches | None:
+    scores, usual = ours.likeness(template), theirs.likeness(template).amax((1, 2))
+    best = scores.amax((1, 2))
+    if (threshold := threshold_between(best, usual, classes)) is None:
         return None
-    return threshold, best > threshold, _peaks(scores)[best > threshold]
+    has_it = best > threshold
+    return _Matches(threshold, has_it, _peaks(scores)[has_it], best[~has_it], usual)
 
 
 def _refined(seed: Tensor, own: Views, others: Views, ours: _Windows, theirs: _Windows) -> MovingMark | None:
@@ -198,16 +210,15 @@ def _refined(seed: Tensor, own: Views, others: Views, ours: _Windows, theirs: _W
     reach = seed.shape[1] // 2
     if not (found := _matches(seed, ours, theirs, others.classes)):
         return None
-    template = _around(own.details[found[1]], found[2], reach).mean(0)
+    template = _around(own.details[found.has_it], found.places, reach).mean(0)
     if not (found := _matches(template, ours, theirs, others.classes)):
         return None
-    threshold, carriers, places = found[0], own[found[1]], found[2]
+    carriers, places = own[found.has_it], found.places
     beside = _aligned(others, places[torch.arange(len(others)) % len(places)], 4 * reach)
     centre = F.pad(torch.ones(template.shape[1:], dtype=torch.bool), (3 * reach,) * 4)
     steady, extent = _extent(_aligned(carriers, places, 4 * reach), beside, others, centre)
-    rest, usual = (x.likeness(template).amax((1, 2)) for x in (ours, theirs))
-    is_one_of_many = 2 * len(carriers) < len(own) and bool(rest[~found[1]].median() > usual.quantile(0.6))
-    return MovingMark(template, threshold, steady, extent, is_one_of_many) if steady.any() else None
+    is_one_of_many = 2 * len(carriers) < len(own) and bool(found.rest.median() > found.usual.quantile(0.6))
+    return MovingMark(template, found.threshold, steady, extent, is_one_of_many) if steady.any() else None
 
 
 def marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark]:

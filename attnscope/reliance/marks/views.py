@@ -53,8 +53,8 @@ class Mark(Protocol):
     def masks(self, images: Views) -> Tensor:
         """[image, y, x]: wherever it is."""
 
-    def is_stamp(self, carriers: Views, others: Views) -> bool:
-        """Whether it was laid over the images that have it, as a tag or a text is. The `others` lack it."""
+    def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
+        """Whether it was laid over the images that have it in these `masks`, as a tag is. The `others` lack it."""
 
 
 def pixel_size(pixels: Tensor) -> int:
@@ -82,6 +82,11 @@ def difference(ours: Tensor, theirs: Tensor) -> Tensor:
     squared = (ours.mean(0) - theirs.mean(0)).square().sum(0)
     variance = scatter(ours) / len(ours) + scatter(theirs) / len(theirs)
     return (squared / squared.max()).sqrt().where(squared > 9 * variance + (2 * NOISE) ** 2, 0)
+
+
+def busy(carriers: Views, others: Views, gap: int) -> Tensor:
+    """[y, x]: where most carriers have far more fine detail than the others, as changing digits do."""
+    return median(length(carriers.details)) > 2.5 * editing.smoothed(length(others.details).mean(0), gap) + NOISE
 
 
 def variation(values: Tensor) -> float:

@@ -36,8 +36,8 @@ def _ranks(values: Tensor) -> Tensor:
 
 def _difference(name: str, known: Examples, held_out: Examples, labels: list[int]) -> _Difference | None:
     """For the classes that it tells best among the `known` images."""
-    one = subjects.borne_out(PROPERTIES[name], known, labels)
-    if not (axis := axes.best(measures := one.measure(known), known, labels)) or axis.accuracy <= ALIKE:
+    one, measures, axis = subjects.borne_out(PROPERTIES[name], known, labels)
+    if not axis or axis.accuracy <= ALIKE:
         return None
     before, values = measures @ axis.weights, one.measure(held_out) @ axis.weights
     sought, tested = axis.sides(known), axis.sides(held_out)

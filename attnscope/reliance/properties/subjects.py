@@ -28,11 +28,16 @@ def _lead(measures: Tensor, known: Examples, whole: axes.Axis) -> float:
     return (axis.accuracy - 0.5) / max(whole.accuracy - 0.5, 1e-6) if axis else 0.0
 
 
-def borne_out(one: Property, known: Examples, labels: list[int]) -> Property:
-    """With its duller measure, unless that bears out what the keener one tells."""
-    if not one.bulk or not (keen := axes.best(one.measure(known), known, labels)):
-        return one
-    return one if _lead(one.bulk(known), known, keen) >= IN_THE_BULK else replace(one, measure=one.bulk)
+def borne_out(one: Property, known: Examples, labels: list[int]) -> tuple[Property, Tensor, axes.Axis | None]:
+    """A property, its measures and their best axis. It takes its duller measure unless that bears out the keener."""
+    measures = one.measure(known)
+    axis = axes.best(measures, known, labels)
+    if not one.bulk or not axis:
+        return one, measures, axis
+    dull = one.bulk(known)
+    if _lead(dull, known, axis) >= IN_THE_BULK:
+        return one, measures, axis
+    return replace(one, measure=one.bulk), dull, axes.best(dull, known, labels)
 
 
 def _has_a_plain_background(pixels: Tensor) -> bool:
