@@ -58,8 +58,8 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def _reliance(evidence: Evidence, summary: str = "") -> None:
-    console.print(plain(cues.extent(evidence, summary)))
+def _reliance(evidence: Evidence, opening: str) -> None:
+    console.print(plain(opening))
     if rows := cues.table(evidence, only_relied_on=True):
         _table(*rows)
 
@@ -101,10 +101,11 @@ def checked(run: Run) -> None:
     """What the closing checks add to `captured`."""
     evidence = whole_evidence(run)
     captures = evidence.captures
-    if any(x.counted.any() for x in evidence.predictions.values()):
-        _reliance(evidence)
     found = assess_run(run, evidence)
-    if found.verdict == "shortcut" or ("train" in captures and len(captures) > 1):
+    has_verdict = found.verdict == "shortcut" or ("train" in captures and len(captures) > 1)
+    if any(x.counted.any() for x in evidence.predictions.values()):
+        _reliance(evidence, cues.extent(evidence) if has_verdict else cues.scope(evidence))
+    if has_verdict:
         way_out = found.findings[0].next_step if found.verdict == "not_enough_data" else ""
         say(f"Verdict: {found.verdict}", "bold")
         console.print(plain(" ".join(filter(None, (found.summary, way_out, found.best_sentence())))))
@@ -127,7 +128,7 @@ def diagnosis(found: Diagnosis, run: Run) -> None:
         if classes := performance.class_table(best, MOST_ROWS):
             _table(*classes)
     if evidence.predictions:
-        _reliance(evidence, found.summary)
+        _reliance(evidence, cues.extent(evidence))
     if found.notes:
         console.print(plain("\n" + "\n".join(found.notes)))
     for table in layer_tables.tables(run, evidence, found):

@@ -22,7 +22,7 @@ def assess(evidence: Evidence, guard: Callable[[], AbstractContextManager[object
     for check in (*checks.CHECKS, *data_checks.CHECKS):
         with guard():
             findings += filter(None, [check(evidence)])
-    untested = evidence.reliance.omission if evidence.reliance and judged.verdict == "healthy" else ""
+    untested = evidence.reliance.omission if evidence.reliance else ""
     return replace(
         judged,
         summary=" ".join(filter(None, (judged.summary, untested, pattern.sentence(overall)))),

@@ -53,18 +53,22 @@ def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = 
     )
 
 
-def extent(evidence: Evidence, summary: str = "") -> str:
-    """How much was tested, and what was not, unless the diagnosis's `summary` has just said so."""
+def extent(evidence: Evidence) -> str:
+    """How much was tested. The diagnosis's summary says what was not."""
     if (reliance := evidence.reliance) is None:
         return NOT_SOUGHT
-    omission = "" if reliance.omission in summary else reliance.omission
     if reliance.score is None:
-        return omission
+        return ""
     used = sum(map(shortcuts.is_relied_on, reliance.cues))
     return (
         f"Of {len(reliance.cues)} cues that were tested on {reliance.score.images} held-out images, where it scores "
-        f"{reliance.score.mean:.0%}, the model relies on {used or 'none'}. {omission}"
-    ).strip()
+        f"{reliance.score.mean:.0%}, the model relies on {used or 'none'}."
+    )
+
+
+def scope(evidence: Evidence) -> str:
+    """What was tested and what was not, for a place that does not show the diagnosis."""
+    return f"{extent(evidence)} {evidence.reliance.omission if evidence.reliance else ''}".strip()
 
 
 def _class_row(summary: ClassSummary, reliance: Reliance, width: int, label: str = "") -> Markup:
@@ -97,7 +101,7 @@ def of_class(summary: ClassSummary, reliance: Reliance, evidence: Evidence) -> M
 
 def section(evidence: Evidence) -> Markup:
     """Each class's mean map and example crops, and then every cue's figures."""
-    opening = parts.text(extent(evidence))
+    opening = parts.text(scope(evidence))
     if not (reliance := evidence.reliance) or not (rows := table(evidence)):
         return opening
     strips = (_class_row(x, reliance, 100, _class_name(evidence, x.label)) for x in reliance.classes)

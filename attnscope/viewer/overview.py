@@ -26,7 +26,7 @@ def _assessed(_view: View, wanted: int | None, stamp: str) -> Diagnosis:
 def _answers(_view: View, _found: Diagnosis, address: str, stamp: str) -> Markup:
     """The three questions and their answers, cached by the `address` that their links start from."""
     link, step = _view.selection.unfiltered().link, runs.images_at(_view.run, _found.step)
-    untested = parts.aside(cues.extent(_view.evidence, _found.summary)) if _found.verdict == "healthy" else ""
+    untested = parts.aside(cues.extent(_view.evidence)) if _found.verdict == "healthy" else ""
     return Markup().join(
         [
             parts.title(questions.TRUST),

@@ -15,7 +15,7 @@ def show(view: View) -> None:
         last = [view.to_last_step()] if view.run.reliance() else []
         st.html(parts.note(cues.NOT_SOUGHT, cells=last))
         return
-    st.html(parts.text(cues.extent(evidence)))
+    st.html(parts.text(cues.scope(evidence)))
     if not reliance.classes:
         return
     by_name = {view.images.task.class_name(summary.label): summary for summary in reliance.classes}
