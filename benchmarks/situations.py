@@ -16,6 +16,7 @@ from torch import Tensor, nn
 import attnscope
 from attnscope.errors import AttnscopeError, first_line
 from benchmarks.printing import table
+from benchmarks.timing import DEVICE
 from tests.references import signed_cam, tokens_to_grid, won_pixels
 from tests.support import lively
 from tests.test_outputs import TINY, TINY_VIT, Net, noise, trunk
@@ -129,6 +130,7 @@ def retinanet() -> Compared:
     anchors = detection.anchor_utils.AnchorGenerator(((8,), (16,), (32,)), ((1.0,),) * 3)
     options = {"min_size": 32, "max_size": 32, "score_thresh": 0.0, "anchor_generator": anchors}
     model, images = detection.RetinaNet(backbone, 3, **options).eval(), torch.rand(2, 3, 32, 32)
+    model, images = model.to(DEVICE), images.to(DEVICE)  # Among near ties, each device keeps other boxes.
 
     def total(detections: list[dict[str, Tensor]]) -> Tensor:
         return torch.stack([x["scores"].sum() for x in detections])
@@ -136,7 +138,7 @@ def retinanet() -> Compared:
     tower = model.head.classification_head.conv
     levels = [signed_cam(lambda: total(model(images))[:, None], tower, call=n) for n in range(3)]
     expected = sum(F.interpolate(x[:, None], (16, 16), mode="bilinear")[:, 0] * x[0].numel() / 256 for x in levels)
-    return attnscope.capture(model, images, output=total).maps["gradcam"], expected
+    return attnscope.capture(model, images, output=total).maps["gradcam"], expected.cpu()
 
 
 def concatenated_pooling() -> Compared:

@@ -36,6 +36,15 @@ def test_a_gpu_is_chosen_and_gives_the_processors_result(name):
         np.testing.assert_allclose(there.maps[method][-3:], heat, atol=2e-3 * heat.max() + 1e-9)
 
 
+def test_a_model_whose_output_function_holds_tensors_on_the_processor_stays_there():
+    model, images, weights = vit(), torch.randn(2, 3, 32, 32), torch.rand(4)
+    found = attnscope.capture(model, images, output=lambda logits: logits * weights)
+    close(found.logits, model(images) * weights)
+    assert found.info.device == "cpu" and "ran on the processor" in found.notes[0]
+    with pytest.raises(attnscope.InputError, match="output function fails"):
+        attnscope.capture(model, images, output=lambda x: x * weights, device=torch.accelerator.current_accelerator())
+
+
 def test_images_may_be_on_the_gpu_already():
     model, images = vit(), torch.randn(300, 3, 32, 32)
     moved = images.to(torch.accelerator.current_accelerator())

@@ -117,6 +117,7 @@ def test_a_wrong_choice_lists_the_right_ones(options, message):
 def test_a_layer_is_taken_by_name_unless_the_head_never_reads_its_cells():
     model, images = vit(), noise()
     found = attnscope.capture(nn.DataParallel(model), images, layer="module.blocks.1")
+    model.cpu()  # DataParallel moves it to a GPU.
     equals_gradcam(found, signed_cam(partial(model, images), model.blocks[1], grid=tokens_to_grid))
     assert found.info.gradcam_layer == "blocks.1"
     with pytest.raises(attnscope.InputError, match="no grid of features"):
@@ -166,7 +167,17 @@ def test_prompts_inside_a_wrapper_give_scores_and_their_attention_is_set_apart()
     found = attnscope.capture(model, images, methods=["gradcam", "chefer"])
     norm = clip.vision_model.encoder.layers[-1].layer_norm1
     equals_gradcam(found, signed_cam(partial(model, images), norm, grid=tokens_to_grid))
-    assert len(found.layers) == 2 and "rollout" in found.maps and "does not see the image" in found.notes[0]
+    assert len(found.layers) == 2 and "rollout" in found.maps and "does not see the image" in found.notes[-1]
+
+
+def test_a_recurrent_layer_is_explained_without_its_dropout():
+    def run(net, images):
+        return net.head(net.memory(net.body(images).flatten(2).mT)[0].mean(1))
+
+    memory = nn.GRU(16, 8, 2, batch_first=True, dropout=0.5)
+    model, images = Net(run, body=trunk(), memory=memory, head=nn.Linear(8, 3)), noise()
+    equals_gradcam(attnscope.capture(model, images), signed_cam(partial(model, images), model.body))
+    assert (memory.dropout, memory.training) == (0.5, False)
 
 
 def test_a_detectors_scores_by_class():

@@ -109,6 +109,8 @@ def borrowed(model: nn.Module) -> Iterator[None]:
             contents = {name: dict(x) for name, x in state.items() if type(x) in (dict, OrderedDict)}
             undo.callback(_restore, state, dict(state), contents)
             state["training"] = False  # not eval(), which some modules use to merge weights
+            if type(module) in (nn.RNN, nn.LSTM, nn.GRU):  # cuDNN gives their gradients only in training mode
+                state.update(training=True, dropout=0.0)
             if state.get("grad_checkpointing") is True:
                 state["grad_checkpointing"] = False
             if "_original_forward" in state:  # accelerate wraps forward in autocast

@@ -18,7 +18,7 @@ from attnscope.engine.inputs.source import Source
 from attnscope.engine.several_inputs import ONE_IMAGE, Parameters
 from attnscope.engine.tracing import model_output
 from attnscope.engine.tracing.trace import Focus, plan_for
-from attnscope.errors import ModelError
+from attnscope.errors import InputError, ModelError, first_line
 from attnscope.models import search
 from attnscope.models.loaded import Loaded, Request
 from attnscope.models.published import describe
@@ -61,6 +61,31 @@ def _scored_output(loaded: Loaded, source: Source, focus: Focus) -> model_output
     return None
 
 
+def _failure(loaded: Loaded, source: Source, focus: Focus) -> str:
+    """Why the model cannot be traced on the first image, or nothing."""
+    example = source.using(loaded.preprocess, loaded.processor).first()
+    try:
+        with guard.borrowed(loaded.model):
+            plan_for(loaded.model, tuple(example.values.shape), focus, example, class_count(source.manifest))
+    except (ModelError, InputError) as error:
+        return first_line(error.__cause__ or error)
+    return ""
+
+
+def _placed(
+    loaded: Loaded, source: Source, focus: Focus, device: str | torch.device | None, has_users_code: bool
+) -> tuple[Loaded, list[str]]:
+    """The model on its device, and a note if it stays off a GPU. A user's code may hold tensors that do not move."""
+    current = guard.placement(loaded.model)[0]
+    if (chosen := ranks.choose_device(device, current)) == current:
+        return loaded, []
+    moved = replace(loaded, model=(copy.deepcopy(loaded.model) if has_users_code else loaded.model).to(chosen))
+    failure = _failure(moved, source, focus) if has_users_code and device is None else ""
+    if failure and not _failure(loaded, source, focus):
+        return loaded, [f"The model ran on the processor, since it or its output function fails on {chosen}: {failure}"]
+    return moved, []
+
+
 def prepare(
     model: Model,
     images: Any,
@@ -80,13 +105,12 @@ def prepare(
     if not (is_the_users := isinstance(model, nn.Module | Loaded)):
         source = replace(source, manifest=ids.identified(source.manifest))
     loaded = _loaded(model, replace(request, images=source, levels=levels))
-    current = guard.placement(loaded.model)[0]
-    if (chosen := ranks.choose_device(device, current)) != current:
-        loaded = replace(loaded, model=(copy.deepcopy(loaded.model) if is_the_users else loaded.model).to(chosen))
+    has_users_code = is_the_users or ":" in (request.arch or "") or callable(focus.output)
+    loaded, notes = _placed(loaded, source, focus, device, has_users_code)
     hints = replace(hints, name=hints.name or loaded.task, classes=hints.classes or loaded.classes)
     loaded = replace(loaded, classes=list(hints.classes), output=_scored_output(loaded, source, focus))
     settle = partial(search.settle, loaded, source, hints.name, not isinstance(model, nn.Module), progress)
-    if is_the_users or ":" in (request.arch or "") or callable(focus.output) or loaded.is_published:
+    if has_users_code or loaded.is_published:
         outcome = settle()  # The user's own code may have changed since the last time.
     else:
         facts = identity.of_weights(loaded.model), replace(loaded, processor=None), hints.name, focus.output
@@ -98,4 +122,5 @@ def prepare(
         is_input_confirmed=outcome.is_confirmed,
         rivals=list(outcome.rivals),
     )
+    info = replace(info, notes=info.notes + notes)
     return Prepared(loaded, source.using(loaded.preprocess, loaded.processor), hints, info)
