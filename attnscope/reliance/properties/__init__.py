@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attnscope.reliance.examples import Examples
-from attnscope.reliance.properties import axes, subjects
+from attnscope.reliance.properties import axes, patterns, subjects
 from attnscope.reliance.properties.table import PROPERTIES, Property
 from attnscope.reliance.trials import Candidate, Edit
 from attnscope.schema.reliance import Cue, CueKind
@@ -34,6 +34,14 @@ def _ranks(values: Tensor) -> Tensor:
     return ((values[:, None] < values).sum(0) + (values[:, None] <= values).sum(0)) / (2 * len(values))
 
 
+def _alone(values: Tensor, axis: axes.Axis, held_out: Examples) -> float:
+    """The accuracy of an axis's threshold on the held-out images' values, or 0 if that cannot be told."""
+    sides = axis.sides(held_out)
+    if not values.isfinite().all() or (sides == 0).sum() < 2:
+        return 0.0
+    return float(axes.accuracy(values[sides == 1], values[sides == 0], torch.tensor([axis.threshold])))
+
+
 def _difference(name: str, known: Examples, held_out: Examples, labels: list[int]) -> _Difference | None:
     """For the classes that it tells best among the `known` images."""
     one, measures, axis = subjects.borne_out(PROPERTIES[name], known, labels)
@@ -41,10 +49,7 @@ def _difference(name: str, known: Examples, held_out: Examples, labels: list[int
         return None
     before, values = measures @ axis.weights, one.measure(held_out) @ axis.weights
     sought, tested = axis.sides(known), axis.sides(held_out)
-    if not values.isfinite().all() or (tested == 0).sum() < 2:
-        return None
-    alone = float(axes.accuracy(values[tested == 1], values[tested == 0], torch.tensor([axis.threshold])))
-    if alone <= ALIKE:
+    if (alone := _alone(values, axis, held_out)) <= ALIKE:
         return None
     swapped = values.clone()
     for side in (0, 1):
@@ -82,6 +87,26 @@ def _candidate(cue: Cue, axis: axes.Axis, swap: Edit, held_out: Examples) -> Can
     return Candidate(cue, held_out.merged(axis.label, axis.sharers).rows_of(axis.label), swap, swap, axis.sharers)
 
 
+def _pattern(known: Examples, held_out: Examples, labels: list[int]) -> Iterator[Candidate]:
+    """Unlike the other properties, it is taken whole from one image and laid over another."""
+    if not (axis := axes.best(before := patterns.strength(known), known, labels)) or axis.accuracy <= ALIKE:
+        return
+    strengths, side = patterns.strength(held_out), int(axis.step > 0)
+    if (alone := _alone(strengths @ axis.weights, axis, held_out)) <= ALIKE:
+        return
+    donors = known.pixels[(before[:, 0] > patterns.FAINTEST).numpy() & (axis.sides(known) == side)]
+    gets_it = torch.from_numpy(axis.sides(held_out) == 1 - side)
+    cue = Cue(
+        name="pattern",
+        kind=CueKind.PROPERTY,
+        label=axis.label,
+        description="a regular pattern over the whole image" + ("" if side else ", which the other classes have"),
+        alone=alone,
+        may_be_subject=not subjects.are_scenes(known, axis),
+    )
+    yield _candidate(cue, axis, patterns.swapping(donors, held_out, strengths[:, 0] > patterns.FAINTEST, gets_it), held_out)
+
+
 def _parties(axis: axes.Axis, labels: list[int]) -> set[frozenset[int]]:
     return {ours := frozenset((axis.label, *axis.sharers)), frozenset(labels) - ours}
 
@@ -90,6 +115,7 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
     """Each property in which the classes differ, and then together those that tell the same classes."""
     differences = [x for name in PROPERTIES if (x := _difference(name, known, held_out, labels))]
     yield from (_candidate(x.cue, x.axis, _swapping([x], held_out), held_out) for x in differences)
+    yield from _pattern(known, held_out, labels)
     telling = [x for x in differences if (x.cue.alone or 0) >= TOGETHER and x.one.is_of_the_scene]
     if len(telling) < 2:
         return

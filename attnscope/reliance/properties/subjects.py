@@ -18,6 +18,8 @@ IN_A_CORNER = IN_THE_BULK = 0.5
 CAST_IN_A_CORNER, CAST_IN_THE_MEDIAN = 0.75, 0.7
 """A cast is even, and so shows better than that. Coloured things that are strewn over the image do not."""
 PLAIN = 0.15
+SCENE = 0.06
+"""The deviation between a scene's sixteenths, of pixels in 0..1."""
 TEXTURE = 0.3
 """Less than this share of a texture's variance is between its sixteenths."""
 
@@ -65,6 +67,12 @@ def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
     grey = known.pixels.mean(1)
     is_even = (F.adaptive_avg_pool2d(grey, 4).var((1, 2)) < TEXTURE * grey.var((1, 2))).numpy()
     return any(is_even[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
+
+
+def are_scenes(known: Examples, axis: axes.Axis) -> bool:
+    """Whether the images of both sides show more than a surface, whose own ripples or weave a pattern may be."""
+    coarse = F.adaptive_avg_pool2d(known.pixels.mean(1), 4).std((1, 2))
+    return all(coarse[axis.sides(known) == side].median() > SCENE for side in (0, 1))
 
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:

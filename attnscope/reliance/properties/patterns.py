@@ -1,0 +1,82 @@
+"""A regular pattern that lies over the whole image, as scan lines, flicker, a screen or moiré do."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attnscope.reliance import editing
+from attnscope.reliance.examples import Examples
+from attnscope.reliance.properties.tones import each, grey
+from attnscope.reliance.trials import Edit
+
+FEWEST_WAVES = 2.5
+"""Across the image."""
+PEAK = 15
+"""A frequency belongs to a pattern if it has so many times the power that is usual for its wavelength."""
+FAINTEST = 0.008
+"""The strength of a pattern. Photos without one have less."""
+BLACK = 0.05
+"""Added before a logarithm is taken."""
+
+
+def _levels(pixels: Tensor) -> Tensor:
+    """[image, y, x]: the detail of logarithms, in which a pattern of light is as strong in shade as in sun."""
+    return editing.detail((grey(pixels)[:, 0].clamp(min=0) + BLACK).log(), min(pixels.shape[2:]) / 10)
+
+
+class _Spectra:
+    """Of [image, y, x] levels, padded to twice their size."""
+
+    def __init__(self, levels: Tensor) -> None:
+        height, width = levels.shape[1:]
+        self.grid = 2 * height, 2 * width
+        self.down, self.right = torch.meshgrid(
+            torch.fft.fftfreq(2 * height), torch.fft.rfftfreq(2 * width), indexing="ij"
+        )
+        window = torch.outer(*(torch.linspace(0, torch.pi, side + 2)[1:-1].sin() for side in (height, width)))
+        power = torch.view_as_real(torch.fft.rfft2(levels * window, self.grid)).square()
+        power = (power[..., 0] + power[..., 1] + 1e-4).log()
+        waves = torch.hypot(self.down, self.right) * min(height, width)
+        rings = waves.round().long()
+        sums = power.new_zeros(len(power), int(rings.max()) + 1).index_add_(1, rings.flatten(), power.flatten(1))
+        self.excess = (power - (sums / rings.flatten().bincount())[:, rings]) * (waves >= FEWEST_WAVES)
+        """[image, y, x]: the logarithm of each frequency's power, over its mean in all directions."""
+
+
+def strength(examples: Examples) -> Tensor:
+    """[image, 1]: of its most regular wave, as far as that keeps in step through nearly all ninths of the image."""
+    spectra = _Spectra(levels := _levels(examples.pixels))
+    peaks = spectra.excess.flatten(1).argmax(1)
+    down, right = (each(x.flatten()[peaks]) for x in (spectra.down, spectra.right))
+    phases = 2 * torch.pi * (down * torch.arange(levels.shape[1])[:, None] + right * torch.arange(levels.shape[2]))
+    ninths = F.adaptive_avg_pool2d(levels[:, None] * torch.stack([phases.cos(), phases.sin()], 1), 3).flatten(2)
+    in_step = (ninths * F.normalize(ninths.mean(2, keepdim=True), dim=1)).sum(1)
+    return in_step.quantile(0.15, 1, keepdim=True).clamp(min=FAINTEST)
+
+
+def _layers(pixels: Tensor) -> Tensor:
+    """[image, 1, y, x]: the pattern, as a logarithm. A further pass takes what the last one left at the edges."""
+    spectra = _Spectra(levels := _levels(pixels))
+    is_peak, layers = editing.dilated(spectra.excess > np.log(PEAK), 1), torch.zeros_like(levels)
+    for _ in range(4):
+        more = torch.fft.irfft2(torch.fft.rfft2(levels - layers, spectra.grid) * is_peak, spectra.grid)
+        layers += more[:, : levels.shape[1], : levels.shape[2]]
+    return layers[:, None]
+
+
+def swapping(donors: Tensor, held_out: Examples, has_it: Tensor, gets_it: Tensor) -> Edit:
+    """The images that have it lose it, and those that get it take the `donors`' in turn.
+
+    The control changes the pixels by the same amounts, in a random order.
+    """
+    order = torch.randperm(donors[0, 0].numel(), generator=torch.Generator().manual_seed(0))
+
+    def edit(rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        pixels, is_given = held_out.pixels[rows], each(gets_it[rows, None])
+        layers = _layers(donors[rows % len(donors)].where(is_given, pixels))
+        change = layers.where(is_given, -layers * each(has_it[rows, None]))
+        shuffled = change.flatten(2)[..., order].view_as(change)
+        return (pixels + BLACK) * change.exp() - BLACK, (pixels + BLACK) * shuffled.exp() - BLACK
+
+    return edit
