@@ -56,8 +56,10 @@ class Cue:
     """The balanced accuracy with which a threshold on a property tells the class from the others."""
     may_be_subject: bool = False
     """Whether a property was found only where the subject is: in a part of the image, or in a texture that fills it."""
-    is_grey_or_not: bool = False
-    """Whether a property of colour tells grey images from coloured ones."""
+    is_processing: bool = False
+    """Whether a property tells images that software made grey, or equalised, from those that it did not."""
+    is_clear_cut: bool = False
+    """Whether images have a property or lack it, with few in between."""
     parts: list[str] = field(default_factory=list)
     """The names of the properties that it changes together."""
     crops: list[bytes] = field(default_factory=list)

@@ -10,7 +10,8 @@ from torch import Tensor
 from attnscope.reliance import editing, patches
 from attnscope.reliance.examples import Examples
 from attnscope.reliance.marks import bands, fixed, inks, moving, scenes
-from attnscope.reliance.marks.views import FEWEST, LARGEST, LEAST_SHARE, Mark, Views, pixel_size
+from attnscope.reliance.marks.views import LARGEST, Mark, Views, pixel_size
+from attnscope.reliance.separation import FEWEST, LEAST_SHARE
 from attnscope.reliance.trials import LocalCue, Located
 from attnscope.schema.reliance import Cue, CueKind
 

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attnscope.reliance.marks.views import NOISE, Views, length, median, threshold_between
+from attnscope.reliance.marks.views import NOISE, Views, length, median
+from attnscope.reliance.separation import threshold_between
 
 PIECES, WIDEST = 8, 1 / 4
 """A band is measured in so many pieces along its length, of which two may be hidden. Its width is a share of a side."""

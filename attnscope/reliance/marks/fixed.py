@@ -15,14 +15,13 @@ from attnscope.reliance.marks.views import (
     Views,
     busy,
     difference,
-    is_clear_cut,
     length,
     median,
     pixel_size,
     scatter,
     some_pixels,
-    threshold_between,
 )
+from attnscope.reliance.separation import is_clear_cut, threshold_between
 
 SEEDS, FEW = 3, 25
 EDGE, EDGE_PIXELS, SOFT = 0.04, 12, 1.5

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from attnscope.reliance import editing
 from attnscope.reliance.marks import scenes, shapes
-from attnscope.reliance.marks.views import Views, is_clear_cut, length, median, pixel_size, threshold_between, variation
+from attnscope.reliance.marks.views import Views, length, median, pixel_size, variation
+from attnscope.reliance.separation import is_clear_cut, threshold_between
 
 ANGLES = 2 * torch.pi * (torch.arange(12)[:, None] / 12 - torch.arange(3) / 3)
 HUES = F.normalize(ANGLES.cos(), dim=1)

@@ -12,7 +12,6 @@ from torch import Tensor
 from attnscope.reliance import editing
 from attnscope.reliance.marks import scenes, shapes
 from attnscope.reliance.marks.views import (
-    FEWEST,
     NOISE,
     Views,
     busy,
@@ -21,9 +20,9 @@ from attnscope.reliance.marks.views import (
     median,
     pixel_size,
     some_pixels,
-    threshold_between,
     variation,
 )
+from attnscope.reliance.separation import FEWEST, threshold_between
 
 SEEDED_IMAGES, REFINED_SEEDS = 12, 2
 TRIED_ON = 32, 12

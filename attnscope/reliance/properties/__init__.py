@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from attnscope.reliance import separation
 from attnscope.reliance.examples import Examples
 from attnscope.reliance.properties import axes, patterns, subjects
 from attnscope.reliance.properties.table import PROPERTIES, Property
@@ -42,6 +43,12 @@ def _alone(values: Tensor, axis: axes.Axis, held_out: Examples) -> float:
     return float(axes.accuracy(values[sides == 1], values[sides == 0], torch.tensor([axis.threshold])))
 
 
+def _is_clear_cut(leads: Tensor, sides: np.ndarray) -> bool:
+    """Of the images' `leads` over a threshold. Either side may be the one of which only some have the property."""
+    ways = (leads[sides == 1], leads[sides == 0]), (-leads[sides == 0], -leads[sides == 1])
+    return any((own > 0).any() and separation.is_clear_cut(own[own > 0], others) for own, others in ways)
+
+
 def _difference(name: str, known: Examples, held_out: Examples, labels: list[int]) -> _Difference | None:
     """For the classes that it tells best among the `known` images."""
     one, measures, axis = subjects.borne_out(PROPERTIES[name], known, labels)
@@ -63,7 +70,8 @@ def _difference(name: str, known: Examples, held_out: Examples, labels: list[int
         description=f"the {one.noun} of a part of each image" if is_in_a_part else f"the images' {one.noun}{words}",
         alone=alone,
         may_be_subject=is_in_a_part or subjects.is_all_subject(one, known, axis),
-        is_grey_or_not=one.where == "colours" and subjects.is_grey_on_one_side(known, axis),
+        is_processing=subjects.is_processed_on_one_side(one, known, axis),
+        is_clear_cut=_is_clear_cut(values - axis.threshold, tested),
     )
     return _Difference(cue, one, axis, (swapped - values)[:, None] * axis.step)
 
@@ -104,7 +112,9 @@ def _pattern(known: Examples, held_out: Examples, labels: list[int]) -> Iterator
         alone=alone,
         may_be_subject=not subjects.are_scenes(known, axis),
     )
-    yield _candidate(cue, axis, patterns.swapping(donors, held_out, strengths[:, 0] > patterns.FAINTEST, gets_it), held_out)
+    yield _candidate(
+        cue, axis, patterns.swapping(donors, held_out, strengths[:, 0] > patterns.FAINTEST, gets_it), held_out
+    )
 
 
 def _parties(axis: axes.Axis, labels: list[int]) -> set[frozenset[int]]:
@@ -127,7 +137,7 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
             name="look",
             description=f"the images' look as a whole: their {nouns}",
             may_be_subject=any(x.cue.may_be_subject for x in parts if x.cue.alone == best.cue.alone),
-            is_grey_or_not=any(x.cue.is_grey_or_not for x in parts),
+            is_processing=any(x.cue.is_processing for x in parts),
             parts=[x.cue.name for x in parts],
         )
         yield _candidate(cue, best.axis, _swapping(parts, held_out), held_out)

@@ -14,7 +14,9 @@ FEWEST_WAVES = 2.5
 """Across the image."""
 PEAK = 15
 """A frequency belongs to a pattern if it has so many times the power that is usual for its wavelength."""
-FAINTEST = 0.008
+EVEN = 0.35
+"""A pattern has this share of its usual strength nearly everywhere. An object's stripes end with the object."""
+FAINTEST = 0.006
 """The strength of a pattern. Photos without one have less."""
 BLACK = 0.05
 """Added before a logarithm is taken."""
@@ -44,15 +46,21 @@ class _Spectra:
         """[image, y, x]: the logarithm of each frequency's power, over its mean in all directions."""
 
 
+def _amplitudes(levels: Tensor, down: Tensor, right: Tensor) -> Tensor:
+    """[image, sixteenth of it]: of the wave with each image's frequency."""
+    rows, columns = torch.arange(levels.shape[1])[:, None], torch.arange(levels.shape[2])
+    phases = 2 * torch.pi * (each(down) * rows + each(right) * columns)
+    return torch.hypot(*(F.adaptive_avg_pool2d(levels * x, 4).flatten(1) for x in (phases.cos(), phases.sin())))
+
+
 def strength(examples: Examples) -> Tensor:
-    """[image, 1]: of its most regular wave, as far as that keeps in step through nearly all ninths of the image."""
+    """[image, 1]: of its most regular wave where that is weakest, beyond a like wave in another direction."""
     spectra = _Spectra(levels := _levels(examples.pixels))
     peaks = spectra.excess.flatten(1).argmax(1)
-    down, right = (each(x.flatten()[peaks]) for x in (spectra.down, spectra.right))
-    phases = 2 * torch.pi * (down * torch.arange(levels.shape[1])[:, None] + right * torch.arange(levels.shape[2]))
-    ninths = F.adaptive_avg_pool2d(levels[:, None] * torch.stack([phases.cos(), phases.sin()], 1), 3).flatten(2)
-    in_step = (ninths * F.normalize(ninths.mean(2, keepdim=True), dim=1)).sum(1)
-    return in_step.quantile(0.15, 1, keepdim=True).clamp(min=FAINTEST)
+    down, right = (x.flatten()[peaks] for x in (spectra.down, spectra.right))
+    weak, usual = _amplitudes(levels, down, right).quantile(torch.tensor([0.15, 0.5]), 1)
+    turned = _amplitudes(levels, (down + right) / 2**0.5, (right - down) / 2**0.5).quantile(0.3, 1)
+    return ((weak - turned) * (weak > EVEN * usual)).clamp(min=FAINTEST)[:, None]
 
 
 def _layers(pixels: Tensor) -> Tensor:

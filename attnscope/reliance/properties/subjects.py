@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import product
 from statistics import mean
 
-import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -18,7 +17,7 @@ IN_A_CORNER = IN_THE_BULK = 0.5
 CAST_IN_A_CORNER, CAST_IN_THE_MEDIAN = 0.75, 0.7
 """A cast is even, and so shows better than that. Coloured things that are strewn over the image do not."""
 PLAIN = 0.15
-SCENE = 0.06
+SCENE = 0.07
 """The deviation between a scene's sixteenths, of pixels in 0..1."""
 TEXTURE = 0.3
 """Less than this share of a texture's variance is between its sixteenths."""
@@ -62,17 +61,21 @@ def is_in_a_part(one: Property, known: Examples, axis: axes.Axis) -> bool:
     return lead < (CAST_IN_A_CORNER if is_colour else IN_A_CORNER)
 
 
+def _coarse_deviation(pixels: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(pixels.mean(1), 4).std((1, 2))
+
+
 def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
     """Whether most images of either side are."""
-    grey = known.pixels.mean(1)
-    is_even = (F.adaptive_avg_pool2d(grey, 4).var((1, 2)) < TEXTURE * grey.var((1, 2))).numpy()
+    coarse = _coarse_deviation(known.pixels)
+    is_even = ((coarse.square() < TEXTURE * known.pixels.mean(1).var((1, 2))) & (coarse < SCENE)).numpy()
     return any(is_even[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
 
 
 def are_scenes(known: Examples, axis: axes.Axis) -> bool:
     """Whether the images of both sides show more than a surface, whose own ripples or weave a pattern may be."""
-    coarse = F.adaptive_avg_pool2d(known.pixels.mean(1), 4).std((1, 2))
-    return all(coarse[axis.sides(known) == side].median() > SCENE for side in (0, 1))
+    coarse = _coarse_deviation(known.pixels)
+    return all(coarse[axis.sides(known) == side].median() >= SCENE for side in (0, 1))
 
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
@@ -82,8 +85,7 @@ def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
     return one.where == "frame" and _has_a_plain_background(known.pixels)
 
 
-def is_grey_on_one_side(known: Examples, axis: axes.Axis) -> bool:
-    """Whether one side's images have no colour at all, not even a camera's noise, and the other's have it all over."""
-    sides = axis.sides(known)
-    is_grey = (np.asarray(tones.colourfulness(known.pixels, rank)) < tones.FLOOR / 2 for rank in (0.5, 0.99))
-    return all(abs(x[sides == 1].mean() - x[sides == 0].mean()) > 0.5 for x in is_grey)
+def is_processed_on_one_side(one: Property, known: Examples, axis: axes.Axis) -> bool:
+    """Whether most images of one side bear each trace of software that the property has, and the other's do not."""
+    sides, traces = axis.sides(known), one.traces(known.pixels).T.numpy() if one.traces else []
+    return len(traces) > 0 and all(abs(x[sides == 1].mean() - x[sides == 0].mean()) > 0.5 for x in traces)

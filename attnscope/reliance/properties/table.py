@@ -24,6 +24,8 @@ class Property:
     """What has it. An object's outline on a plain background changes what the frame seems to have."""
     bulk: Callable[[Examples], Tensor] | None = None
     """A duller measure that no small defect can sway, where one can sway `measure`."""
+    traces: Callable[[Tensor], Tensor] | None = None
+    """[image, trace]: whether pixels have it in a way that only software gives."""
 
     @property
     def is_of_the_scene(self) -> bool:
@@ -34,11 +36,23 @@ PROPERTIES = {
     "sharpness": Property(details.sharpness, details.with_sharpness, "sharpness", ("more blurred", "sharper")),
     "noise": Property(details.noise, details.with_noise, "noise", ("smoother", "noisier")),
     "saturation": Property(
-        tones.saturation, tones.with_saturation, "saturation", ("greyer", "more colourful"), "colours"
+        tones.saturation,
+        tones.with_saturation,
+        "saturation",
+        ("greyer", "more colourful"),
+        "colours",
+        traces=tones.is_grey,
     ),
-    "contrast": Property(tones.contrast, tones.with_contrast, "contrast", ("flatter", "harder")),
+    "contrast": Property(
+        tones.contrast, tones.with_contrast, "contrast", ("flatter", "harder"), traces=tones.is_equalised
+    ),
     "colour": Property(
-        tones.cast, tones.with_cast, "colour cast", where="colours", bulk=partial(tones.cast, ranks=tones.BULK)
+        tones.cast,
+        tones.with_cast,
+        "colour cast",
+        where="colours",
+        bulk=partial(tones.cast, ranks=tones.BULK),
+        traces=tones.is_grey,
     ),
     "brightness": Property(
         tones.brightness,
@@ -46,6 +60,7 @@ PROPERTIES = {
         "brightness",
         ("darker", "brighter"),
         bulk=partial(tones.brightness, ranks=tones.BULK),
+        traces=tones.is_equalised,
     ),
     "vignette": Property(framing.vignette, framing.with_vignette, "light towards the edges", where="frame"),
     "border": Property(framing.border, framing.with_border, "border", ("darker there", "brighter there"), "frame"),

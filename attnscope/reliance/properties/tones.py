@@ -12,6 +12,8 @@ RANKS = torch.tensor([0.005, 0.2, 0.5, 0.8, 0.995])
 """The quantiles that stand for a tone curve. The ends show a raised black or a lowered white in any scene."""
 BULK = RANKS.clamp(0.2, 0.8)
 """Without the ends, which a small defect fills too."""
+EQUALISED = 0.06
+"""How far a quantile may then be from its rank. In photos that is usually 0.2."""
 
 
 def each(values: Tensor) -> Tensor:
@@ -75,6 +77,17 @@ def with_cast(pixels: Tensor, change: Tensor) -> Tensor:
 def colourfulness(pixels: Tensor, rank: float = 0.5) -> Tensor:
     """[image, 1]"""
     return quantiles((pixels.amax(1) - pixels.amin(1))[:, None], torch.tensor([rank]))[:, 0]
+
+
+def is_grey(pixels: Tensor) -> Tensor:
+    """[image, 2]: whether most of it, and all of it, has no colour at all, not even a camera's noise."""
+    return torch.cat([colourfulness(pixels, rank) for rank in (0.5, 0.99)], 1) < FLOOR / 2
+
+
+def is_equalised(pixels: Tensor) -> Tensor:
+    """[image, 1]: whether all its grey levels are equally common."""
+    ranks = torch.linspace(0.2, 0.8, 5)
+    return (quantiles(grey(pixels), ranks) - ranks).abs().amax(2) < EQUALISED
 
 
 def saturation(examples: Examples) -> Tensor:
