@@ -19,6 +19,8 @@ IN_THE_MIDDLE, LEFT_OVER = 0.7, 0.35
 """Shares of a class's images, and of the fine detail that the other classes' images have."""
 FOLLOWS = 0.4
 """A part follows at least this share of the object's shifts, and correlates with them by as much."""
+VARIED, ALIGNED = 0.08, 0.35
+"""The deviation of a place's level from scene to scene, and the share of its square that a mean scene may have."""
 TEXT = 1.7
 """A line of text is so much longer than it is tall."""
 
@@ -44,6 +46,14 @@ def is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, exten
 def keeps_to_the_middle(masks: Tensor) -> bool:
     """Whether a mark that moves is mostly on or around the middle, where subjects are."""
     return bool(shapes.covers_the_middle(editing.dilated(masks, 3 * pixel_size(masks))).float().mean() >= IN_THE_MIDDLE)
+
+
+def are_unaligned(images: Views) -> bool:
+    """Whether they are scenes that differ throughout, as snapshots do. No subject keeps to one corner of those."""
+    coarse = F.adaptive_avg_pool2d(images.pixels.mean(1), 8)
+    coarse = coarse - coarse.mean((1, 2), keepdim=True)
+    variance = coarse.var(0).median()
+    return bool(variance >= VARIED**2 and coarse.mean(0).var() <= ALIGNED * variance)
 
 
 def is_all_there_is(carriers: Views, masks: Tensor, others: Views) -> bool:

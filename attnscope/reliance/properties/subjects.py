@@ -87,5 +87,7 @@ def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
 
 def is_processed_on_one_side(one: Property, known: Examples, axis: axes.Axis) -> bool:
     """Whether most images of one side bear each trace of software that the property has, and the other's do not."""
-    sides, traces = axis.sides(known), one.traces(known.pixels).T.numpy() if one.traces else []
-    return len(traces) > 0 and all(abs(x[sides == 1].mean() - x[sides == 0].mean()) > 0.5 for x in traces)
+    if not one.traces:
+        return False
+    sides, traces = axis.sides(known), one.traces(known.pixels).float()
+    return bool(((traces[sides == 1].mean(0) - traces[sides == 0].mean(0)).abs() > 0.5).all())
