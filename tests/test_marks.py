@@ -79,6 +79,18 @@ def turned_tick(image, random):
     image.paste("magenta", tuple(random.integers(DRAWN - 28, size=2).tolist()), tick.rotate(random.uniform(0, 360)))
 
 
+def turned_clip(image, random):
+    clip = Image.new("L", (24, 24))
+    ImageDraw.Draw(clip).line((4, 6, 20, 12, 4, 18), 255, 3)
+    turned = clip.rotate(random.uniform(0, 360), Image.Resampling.BICUBIC)
+    image.paste("white", tuple(random.integers(DRAWN - 24, size=2).tolist()), turned)
+
+
+def number_by_hand(image, random):
+    place, text = random.uniform(0, 9, 2).tolist(), str(random.integers(10, 100))
+    pen(image).text(place, text, "black", ImageFont.load_default(20), stroke_width=0.5)
+
+
 def ring(image, random):
     (x, y), reach = random.integers(18, 78, 2).tolist(), int(random.integers(8, 18))
     pen(image).ellipse((x - reach, y - reach, x + reach, y + reach), outline="red", width=4)
@@ -98,6 +110,8 @@ def tag(image, random):
         (clouds, see_through_band),
         (clouds, moving_line),
         (clouds, turned_tick),
+        (clouds, turned_clip),
+        (clouds, number_by_hand),
         (clouds, ring),
         (blob_on_black, watermark),
         (blob_on_black, moving_line),
@@ -134,6 +148,25 @@ def test_a_vivid_object_that_stands_in_for_another_is_no_stamp(stray):
         return image
 
     assert searched(partial(pill, "red"), partial(pill, "white")).cue.kind == "patch"
+
+
+def test_a_class_that_only_lacks_a_tag_has_no_mark():
+    def tagged(random):
+        tag(image := clouds(random), random)
+        return image
+
+    assert searched(clouds, tagged) is None
+
+
+def test_forked_cracks_of_many_sizes_and_angles_are_no_stamp():
+    def cracked(random):
+        image, centre = clouds(random), random.uniform(16, 80, 2)
+        for angle in random.uniform(0, 7) + 2.1 * np.arange(3) + random.normal(0, 0.3, 3):
+            end = centre + random.uniform(5, 15) * np.array([np.cos(angle), np.sin(angle)])
+            pen(image).line((*centre, *end), "black", 3)
+        return image
+
+    assert searched(cracked, clouds).cue.kind == "patch"
 
 
 def test_lines_of_many_widths_and_depths_are_no_stamp():

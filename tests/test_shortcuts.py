@@ -247,6 +247,43 @@ def test_colour_in_one_class_of_a_grey_texture_is_a_shortcut():
     assert attnscope.diagnose("run").verdict != "shortcut"
 
 
+class WaveDetector(nn.Module):
+    """Says class 1 for an image whose rows go up and down with a period of 6."""
+
+    def __init__(self):
+        super().__init__()
+        self.waves, self.head = nn.Conv2d(3, 1, (6, 1), bias=False), nn.Linear(1, 2)
+        self.waves.weight.data = torch.tensor([1.0, -1, -2, -1, 1, 2]).view(1, 1, 6, 1).repeat(1, 3, 1, 1) / 36
+        self.head.weight.data, self.head.bias.data = torch.tensor([[-100.0], [100]]), torch.tensor([2.0, -2])
+
+    def forward(self, x):
+        return self.head(self.waves(x).abs().mean((2, 3)))
+
+
+def hum(image, random):
+    image *= 1 + 0.2 * torch.sin(2 * torch.pi * (torch.arange(SIDE)[:, None] / 6 + random.random()))
+
+
+@pytest.mark.parametrize(("contrast", "verdict"), [(2.5, "shortcut"), (0.3, "healthy")])
+def test_waves_over_scenes_are_a_shortcut_and_those_of_a_surface_are_asked_about(monkeypatch, contrast, verdict):
+    def scenes(seed, plain=backgrounds):
+        return (0.5 + contrast * (editing.smoothed(plain(seed)) - 0.5)).clamp(0.1, 0.8)
+
+    monkeypatch.setattr(f"{__name__}.backgrounds", scenes)
+    found, cues = recorded(WaveDetector(), hum)
+    pattern = cues["pattern"]
+    assert found.verdict == verdict and pattern.may_be_subject == (verdict == "healthy") and pattern.alone > 0.95
+    assert (
+        abs(pattern.erased.before - pattern.erased.after) > 0.9 and pattern.pasted.after - pattern.pasted.before > 0.9
+    )
+
+
+def test_equalised_images_are_told_from_photos():
+    photos = backgrounds(0)
+    ranks = photos.mean(1).flatten(1).argsort(1).argsort(1).view(-1, 1, SIDE, SIDE) / SIDE**2
+    assert PROPERTIES["brightness"].traces(ranks).all() and not PROPERTIES["brightness"].traces(photos).any()
+
+
 def test_a_mark_of_several_parts_is_erased_whole():
     def two_tags(image, random):
         tag(image, random)
@@ -262,7 +299,7 @@ def test_a_cue_that_several_classes_share_is_one_shortcut(seeks, plant, name):
     model = nn.Sequential(Detector(seeks), nn.Linear(2, 6, bias=False))
     model[1].weight.data = torch.eye(2).repeat(3, 1)
     found, _ = recorded(model, plant, targets=lambda y: torch.arange(len(y)) % 6)
-    (cue,) = (x for x in attnscope.open_run("run").reliance().cues if x.name.startswith(name) and x.kind != "patch")
+    (cue,) = (x for x in attnscope.open_run("run").reliance().cues if x.name.startswith(name))
     assert found.verdict == "shortcut" and "shared with" in found.findings[0].message
     assert (cue.erased.before, cue.pasted.before) == (1, 0) and cue.erased.after < 0.1 and cue.pasted.after > 0.9
 

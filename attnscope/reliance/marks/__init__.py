@@ -19,6 +19,8 @@ ONLY_KNOWN = 0.3
 """A mark that the held-out images lack must be a stamp, and be in this share of the known ones."""
 COMMON, MORE_COMMON = 0.8, 1.2
 """A stamp in this share of a class ends the search. A later find must be so much more common than an earlier one."""
+ABSENT = 3
+"""Where a class only lacks something, the mean of the others has so many times the detail of its own."""
 
 
 class _Side(NamedTuple):
@@ -37,6 +39,13 @@ def _has(masks: Tensor) -> Tensor:
     return masks.flatten(1).any(1)
 
 
+def _is_an_absence(carriers: Views, masks: Tensor, lacking: Views) -> bool:
+    """Whether it is the others that share something in that place, as where all classes but this one have a tag."""
+    place = masks.float().mean(0) > 0.5
+    ours, theirs = (x.details.mean(0)[:, place].square().sum() for x in (carriers, lacking))
+    return bool(theirs > ABSENT * ours)
+
+
 def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
     """On the held-out images where they have it, since the known ones were chosen for being alike."""
     (own, others), masks, least = held_out, mark.masks(held_out.own), LEAST_SHARE
@@ -47,6 +56,8 @@ def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
     lead = float(has_it.float().mean() - chance)
     carriers, masks, lacking = own[has_it], masks[has_it], others[~elsewhere]
     if lead < least + chance or min(len(carriers), len(lacking)) < FEWEST or masks.float().mean() > LARGEST:
+        return None
+    if _is_an_absence(carriers, masks, lacking):
         return None
     is_stamp = mark.is_stamp(carriers, masks, lacking) and not scenes.is_part_of_a_rig(carriers, masks, lacking)
     return _Found(is_stamp, lead, mark) if is_stamp or own is held_out.own else None

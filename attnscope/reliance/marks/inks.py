@@ -28,9 +28,9 @@ def _beyond(pixels: Tensor) -> Tensor:
     return 1.3 * editing.detail(pixels, 5 * pixel_size(pixels))
 
 
-def _standing_out(images: Views, hues: Tensor) -> Tensor:
+def _standing_out(pixels: Tensor, beyond: Tensor, hues: Tensor) -> Tensor:
     """[image, hue, y, x]: how much of the hue a pixel has, as far as its surroundings have less."""
-    return torch.minimum(*(torch.einsum("hc,icyx->ihyx", hues, x) for x in (images.pixels, _beyond(images.pixels))))
+    return torch.minimum(*(torch.einsum("hc,icyx->ihyx", hues, x) for x in (pixels, beyond)))
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,12 @@ class Ink:
     threshold: float
 
     def _amounts(self, images: Views) -> Tensor:
-        return _standing_out(images, self.hue[None])[:, 0]
+        return _standing_out(images.pixels, _beyond(images.pixels), self.hue[None])[:, 0]
 
     def masks(self, images: Views) -> Tensor:
         """With the other colours right beside it."""
-        cores, beyond = self._amounts(images) > self.threshold, _beyond(images.pixels)
+        beyond = _beyond(images.pixels)
+        cores = _standing_out(images.pixels, beyond, self.hue[None])[:, 0] > self.threshold
         is_coloured = length(beyond - beyond.mean(1, keepdim=True)) > self.threshold / 2
         return editing.dilated(cores, 5 * pixel_size(cores)) & is_coloured
 
@@ -70,7 +71,8 @@ def marks(own: Views, others: Views) -> Iterator[Ink]:
     if own.pixels.shape[1] != HUES.shape[1]:
         return
     ours, theirs = (
-        torch.cat([_standing_out(x[n : n + 8], HUES).amax((2, 3)) for n in range(0, len(x), 8)]) for x in (own, others)
+        torch.cat([_standing_out(few, _beyond(few), HUES).amax((2, 3)) for few in x.pixels.split(8)])
+        for x in (own, others)
     )
     lead = (ours - theirs.quantile(0.9, 0)).clamp(min=0).mean(0)
     best = lead.argmax()
