@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import product
 from statistics import mean
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance.examples import Examples
@@ -17,8 +16,6 @@ IN_A_CORNER = IN_THE_BULK = 0.5
 CAST_IN_A_CORNER, CAST_IN_THE_MEDIAN = 0.75, 0.7
 """A cast is even, and so shows better than that. Coloured things that are strewn over the image do not."""
 PLAIN = 0.15
-SCENE = 0.07
-"""The deviation between a scene's sixteenths, of pixels in 0..1."""
 TEXTURE = 0.3
 """Less than this share of a texture's variance is between its sixteenths."""
 
@@ -61,21 +58,17 @@ def is_in_a_part(one: Property, known: Examples, axis: axes.Axis) -> bool:
     return lead < (CAST_IN_A_CORNER if is_colour else IN_A_CORNER)
 
 
-def _coarse_deviation(pixels: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(pixels.mean(1), 4).std((1, 2))
-
-
 def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
     """Whether most images of either side are."""
-    coarse = _coarse_deviation(known.pixels)
-    is_even = ((coarse.square() < TEXTURE * known.pixels.mean(1).var((1, 2))) & (coarse < SCENE)).numpy()
+    coarse = tones.coarse_deviation(known.pixels)
+    is_even = ((coarse.square() < TEXTURE * known.pixels.mean(1).var((1, 2))) & (coarse < tones.SCENE)).numpy()
     return any(is_even[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
 
 
 def are_scenes(known: Examples, axis: axes.Axis) -> bool:
     """Whether the images of both sides show more than a surface, whose own ripples or weave a pattern may be."""
-    coarse = _coarse_deviation(known.pixels)
-    return all(coarse[axis.sides(known) == side].median() >= SCENE for side in (0, 1))
+    coarse = tones.coarse_deviation(known.pixels)
+    return all(coarse[axis.sides(known) == side].median() >= tones.SCENE for side in (0, 1))
 
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance.examples import Examples
@@ -12,8 +13,10 @@ RANKS = torch.tensor([0.005, 0.2, 0.5, 0.8, 0.995])
 """The quantiles that stand for a tone curve. The ends show a raised black or a lowered white in any scene."""
 BULK = RANKS.clamp(0.2, 0.8)
 """Without the ends, which a small defect fills too."""
+SCENE = 0.07
+"""The deviation between the sixteenths of a scene. A surface has less."""
 EQUALISED = 0.06
-"""How far a quantile may then be from its rank. In photos that is usually 0.2."""
+"""How far an equalised image's quantile may be from its rank. In photos that is usually 0.2."""
 
 
 def each(values: Tensor) -> Tensor:
@@ -34,6 +37,11 @@ def medians(pixels: Tensor) -> Tensor:
 
 def grey(pixels: Tensor) -> Tensor:
     return pixels.mean(1, keepdim=True)
+
+
+def coarse_deviation(pixels: Tensor) -> Tensor:
+    """[image]: between its sixteenths."""
+    return F.adaptive_avg_pool2d(pixels.mean(1), 4).std((1, 2))
 
 
 def _curved(pixels: Tensor, levels: Tensor, change: Tensor) -> Tensor:
@@ -85,9 +93,10 @@ def is_grey(pixels: Tensor) -> Tensor:
 
 
 def is_equalised(pixels: Tensor) -> Tensor:
-    """[image, 1]: whether all its grey levels are equally common."""
+    """[image, 1]: whether all grey levels are equally common in a scene. In a harsh texture they may be by nature."""
     ranks = torch.linspace(0.2, 0.8, 5)
-    return (quantiles(grey(pixels), ranks) - ranks).abs().amax(2) < EQUALISED
+    is_flat = (quantiles(grey(pixels), ranks) - ranks).abs().amax(2) < EQUALISED
+    return is_flat & (coarse_deviation(pixels) >= SCENE)[:, None]
 
 
 def saturation(examples: Examples) -> Tensor:
