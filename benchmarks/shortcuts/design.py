@@ -1,15 +1,18 @@
-"""Which models are trained. The rules were set on the cues and problems of `development`."""
+"""Which models are trained. The rules were set on the cues and problems of `development` and `earlier`."""
 
 from dataclasses import dataclass
 from itertools import cycle, islice
 
 from benchmarks.shortcuts import cues, held_out_cues, held_out_problems, problems
+from benchmarks.shortcuts.blind import cues as blind_cues
+from benchmarks.shortcuts.blind import problems as blind_problems
 
 SMALL = ("resnet_mini", "vit_mini", "hybrid_mini")
 PRETRAINED = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
 MODEL_MIX = (*SMALL, SMALL[0], SMALL[1], SMALL[0], PRETRAINED[0], *SMALL, SMALL[0], SMALL[1], PRETRAINED[1])
-CUES = cues.CUES | held_out_cues.CUES
-PROBLEMS = problems.PROBLEMS | held_out_problems.PROBLEMS
+CUES = cues.CUES | held_out_cues.CUES | blind_cues.CUES
+KINDS = held_out_cues.KINDS | blind_cues.KINDS
+PROBLEMS = problems.PROBLEMS | held_out_problems.PROBLEMS | blind_problems.PROBLEMS
 
 
 @dataclass(frozen=True)
@@ -72,20 +75,35 @@ def _top_up():
         ("bands", (1.0, 0.5, 0.8)),
     ):
         for cue, share in zip(cycle(reversed(held_out_cues.BY_KIND[kind])), shares):
-            yield Setting("test", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
+            yield Setting("earlier", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
 
 
-def test():
+def earlier():
+    """The third round of development."""
     models, hosts, sides = cycle(MODEL_MIX), cycle(held_out_problems.HOSTS), cycle((48, 64, 48))
     shares = (1.0, 0.9, 1.0, 0.8, 0.7, 1.0, 0.9, 1.0, 1.0, 0.6, 1.0, 0.9, 0.4, 0.2)
     for kind in held_out_cues.BY_KIND.values():
         for cue, share in zip(cycle(kind), shares):
-            yield Setting("test", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
+            yield Setting("earlier", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
     for problem in held_out_problems.PROBLEMS:
-        yield from (Setting("test", problem, model, next(sides)) for model in islice(models, 2))
-    yield from (Setting("test", problem, SMALL[0], 72) for problem in ("tiles", "tile_defects"))
+        yield from (Setting("earlier", problem, model, next(sides)) for model in islice(models, 2))
+    yield from (Setting("earlier", problem, SMALL[0], 72) for problem in ("tiles", "tile_defects"))
     yield from _top_up()
 
 
+def test():
+    models, hosts, sides = cycle(MODEL_MIX), cycle(blind_problems.HOSTS), cycle((48, 64, 48))
+    shares = (1.0, 0.9, 1.0, 0.8, 0.7, 1.0, 0.9, 1.0, 0.8, 0.6, 1.0, 0.4, 0.2)
+    for kind in blind_cues.BY_KIND.values():
+        for cue, share in zip(cycle(kind), shares):
+            yield Setting("test", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
+        yield Setting("test", next(hosts).__name__, SMALL[0], 96, kind[1].__name__, 1.0)
+        next(models)
+    for problem in blind_problems.PROBLEMS:
+        yield from (Setting("test", problem, model, next(sides)) for model in islice(models, 2))
+    for model, side in ((SMALL[2], 64), (SMALL[0], 96)):
+        yield from (Setting("test", problem, model, side) for problem in ("tiles", "tile_defects"))
+
+
 def settings():
-    return [*development(), *test()]
+    return [*development(), *earlier(), *test()]

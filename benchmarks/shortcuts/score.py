@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 import attnscope
 from benchmarks.printing import share, table
 from benchmarks.shortcuts import run
-from benchmarks.shortcuts.held_out_cues import KINDS
+from benchmarks.shortcuts.design import KINDS
 
 CHEATS = 0.15
 """A model that loses this much balanced accuracy without its cue."""
