@@ -91,6 +91,22 @@ def earlier():
     yield from _top_up()
 
 
+def _test_top_up():
+    """More of the cues by which too few models cheated. They were chosen by the swap test alone."""
+    models = cycle((SMALL[0], SMALL[2], SMALL[0]))
+    for cue, share, hosts in (
+        ("pot_label", 0.7, ("spirals",)),
+        ("view_label", 0.8, ("thicket", "spirals")),
+        ("specimen_number", 0.5, ("crowns",)),
+        ("lead_bead", 1.0, ("meadow", "crowns", "thicket")),
+        ("measured_span", 0.9, ("spirals", "meadow")),
+        ("smiley", 0.6, ("spirals",)),
+        ("denoised", 0.9, ("crowns", "spirals")),
+        ("black_corners", 0.7, ("park", "crowns")),
+    ):
+        yield from (Setting("test", host, next(models), 48, cue, share) for host in hosts)
+
+
 def test():
     models, hosts, sides = cycle(MODEL_MIX), cycle(blind_problems.HOSTS), cycle((48, 64, 48))
     shares = (1.0, 0.9, 1.0, 0.8, 0.7, 1.0, 0.9, 1.0, 0.8, 0.6, 1.0, 0.4, 0.2)
@@ -103,6 +119,7 @@ def test():
         yield from (Setting("test", problem, model, next(sides)) for model in islice(models, 2))
     for model, side in ((SMALL[2], 64), (SMALL[0], 96)):
         yield from (Setting("test", problem, model, side) for problem in ("tiles", "tile_defects"))
+    yield from _test_top_up()
 
 
 def settings():
