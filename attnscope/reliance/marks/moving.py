@@ -40,6 +40,8 @@ OTHER_INK = 0.5
 """Two opaque colours so far apart are printed."""
 LIMITS = {"scratch": (0.06, 0.08), "shape": (0.2, 0.25), "writing": (torch.inf, 0.35)}
 """How far the colour and the area of a mark that moves may vary. A spot is held to a scratch's: both may be defects."""
+TURNED_LIMITS = 0.2, 0.12
+"""For a mark that turns, and is neither. Parts and animals turn too, but come in many sizes."""
 
 
 def _reach(pixels: Tensor) -> int:
@@ -143,7 +145,7 @@ class MovingMark:
             return False  # It goes on past the window, so it is a piece of something larger.
         if shapes.is_simple(shape):
             form = "shape" if form == "writing" and likeness >= SAME_DETAIL else "scratch"
-        colour_limit, area_limit = LIMITS[form]
+        colour_limit, area_limit = LIMITS[form] if self.turns == 1 else TURNED_LIMITS
         return colour_spread <= colour_limit and variation(ink.sum((1, 2))) <= area_limit
 
 

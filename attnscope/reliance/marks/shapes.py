@@ -53,6 +53,12 @@ def is_a_loop(shape: Tensor) -> bool:
     return bool(_filled(shape).sum() > 1.5 * shape.sum())
 
 
+def ink_of(details: Tensor) -> Tensor:
+    """[y, x]: where [channel, y, x] fine detail has much of the colour of its strongest pixel."""
+    amounts = details.permute(1, 2, 0) @ details.flatten(1)[:, details.norm(dim=0).argmax()]
+    return amounts > 0.3 * amounts.max()
+
+
 def form(template: Tensor, near: Tensor, pixel_size: int) -> Form:
     """Of [channel, y, x] fine detail within a mask. Writing is thin strokes that run many ways."""
     slopes = torch.stack([x[:, near].flatten() for x in torch.gradient(template, dim=(1, 2))])
@@ -60,9 +66,8 @@ def form(template: Tensor, near: Tensor, pixel_size: int) -> Form:
     if weakest < MANY_WAYS * strongest:
         return "scratch" if weakest < ONE_WAY * strongest else "shape"
     strokes = editing.detail(template, 0.8 * pixel_size) * near
-    ink = strokes.permute(1, 2, 0) @ strokes.flatten(1)[:, strokes.norm(dim=0).argmax()]
     is_thin = strokes.norm() >= THIN_STROKES * template[:, near].norm()
-    return "writing" if is_thin and not is_simple(ink > 0.3 * ink.max()) else "shape"
+    return "writing" if is_thin and not is_simple(ink_of(strokes)) else "shape"
 
 
 def is_in_margin(places: Tensor, images: Tensor) -> bool:

@@ -42,5 +42,5 @@ def template(details: Tensor, places: Tensor, reach: int) -> Tensor | None:
         found = matching.upright(details[rows], matching.poses_at(details[rows], centres, found, TURNS), reach).mean(0)
     by_turn = _likeness(crops, found[None])[:, 0].amax(2)
     turning, at_one_angle = _better_half(by_turn.amax(1)), _better_half(by_turn).max()
-    is_straight = shapes.form(found, torch.ones(found.shape[1:], dtype=torch.bool), pixel_size(details)) == "scratch"
-    return found if turning >= max(ALIKE, float(at_one_angle) + GAIN) and not is_straight else None
+    is_one_shape = turning >= max(ALIKE, float(at_one_angle) + GAIN)
+    return found if is_one_shape and not shapes.is_simple(shapes.ink_of(found)) else None
