@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import product
 from statistics import mean
 
+import torch
 from torch import Tensor
 
 from attnscope.reliance.examples import Examples
@@ -13,6 +14,8 @@ from attnscope.reliance.properties.table import Property
 CORNER = 1 / 6
 IN_A_CORNER = IN_THE_BULK = 0.5
 """What the camera or an edit did shows in any corner, and in most pixels, with this share of its lead over chance."""
+IN_MOST_CORNERS = 0.75
+"""Or with this share in the median of the four, where one corner alone shows too little of a busy scene."""
 CAST_IN_A_CORNER, CAST_IN_THE_MEDIAN = 0.75, 0.7
 """A cast is even, and so shows better than that. Coloured things that are strewn over the image do not."""
 PLAIN = 0.15
@@ -54,8 +57,11 @@ def is_in_a_part(one: Property, known: Examples, axis: axes.Axis) -> bool:
         return True
     depth = max(round(CORNER * min(known.pixels.shape[2:])), 2)
     corners = (known.pixels[:, :, y, x] for y, x in product((slice(depth), slice(-depth, None)), repeat=2))
-    lead = mean(_lead(one.measure(replace(known, pixels=x)), known, axis) for x in corners)
-    return lead < (CAST_IN_A_CORNER if is_colour else IN_A_CORNER)
+    measures = torch.stack([one.measure(replace(known, pixels=x)) for x in corners])
+    lead = mean(_lead(x, known, axis) for x in measures)
+    if is_colour:
+        return lead < CAST_IN_A_CORNER
+    return lead < IN_A_CORNER and _lead(measures.quantile(0.5, 0), known, axis) < IN_MOST_CORNERS
 
 
 def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
