@@ -23,8 +23,6 @@ DECIDING: Rules = ((0.78, 0.5), (0.7, 0.7))
 """Each is the accuracy of a threshold on a property, and how far the answers must then follow the property."""
 DECIDING_BY_COLOUR: Rules = ((0.95, 0.4),)
 """Honest classes often differ in colour, and in their look as a whole, but they overlap."""
-DECIDING_ONE_WAY: Rules = ((0.95, 0.7),)
-"""Where an edit can take a property away and not bring it about, as with the blocks of an enlarged image."""
 PROCESSING_ALONE = 0.78
 """No subject is wholly grey or equalised, so where that tells the class, it is enough that the model relies on it."""
 TOLD_APART = 0.5
@@ -76,13 +74,12 @@ def _decides_alone(cue: Cue) -> bool:
     """Of a property that the model relies on."""
     if cue.is_processing:
         return (cue.alone or 0) >= PROCESSING_ALONE
-    if cue.may_be_subject or _told_apart(cue) < TOLD_APART:
+    is_both_ways = bool(_both_ways(cue))
+    if cue.may_be_subject or not (is_both_ways or cue.name in ONE_WAY) or _told_apart(cue) < TOLD_APART:
         return False
-    if _both_ways(cue):
-        overlaps = cue.name in ("colour", "look") and not cue.is_clear_cut
-        rules, followed = DECIDING_BY_COLOUR if overlaps else DECIDING, _followed(cue)
-    else:
-        rules, followed = DECIDING_BY_COLOUR if cue.name in ONE_WAY else DECIDING_ONE_WAY, 2 * _followed(cue)
+    overlaps = cue.name in ("colour", "look") and not cue.is_clear_cut
+    rules = DECIDING if is_both_ways and not overlaps else DECIDING_BY_COLOUR
+    followed = _followed(cue) * (1 if is_both_ways else 2)
     return any((cue.alone or 0) >= alone and followed >= far for alone, far in rules)
 
 

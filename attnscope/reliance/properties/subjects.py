@@ -19,8 +19,8 @@ IN_MOST_CORNERS = 0.75
 CAST_IN_A_CORNER, CAST_IN_THE_MEDIAN = 0.75, 0.7
 """A cast is even, and so shows better than that. Coloured things that are strewn over the image do not."""
 PLAIN = 0.15
-TEXTURE = 0.3
-"""Less than this share of a texture's variance is between its sixteenths."""
+SCENE = 0.07
+"""The deviation between the sixteenths of a scene. A surface has less."""
 
 
 def _lead(measures: Tensor, known: Examples, whole: axes.Axis) -> float:
@@ -66,15 +66,14 @@ def is_in_a_part(one: Property, known: Examples, axis: axes.Axis) -> bool:
 
 def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
     """Whether most images of either side are."""
-    coarse = tones.coarse_deviation(known.pixels)
-    is_even = ((coarse.square() < TEXTURE * known.pixels.mean(1).var((1, 2))) & (coarse < tones.SCENE)).numpy()
+    is_even = tones.is_a_texture(known.pixels).numpy()
     return any(is_even[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
 
 
 def are_scenes(known: Examples, axis: axes.Axis) -> bool:
     """Whether the images of both sides show more than a surface, whose own ripples or weave a pattern may be."""
-    coarse = tones.coarse_deviation(known.pixels)
-    return all(coarse[axis.sides(known) == side].median() >= tones.SCENE for side in (0, 1))
+    is_varied = (tones.coarse_deviation(known.pixels) >= SCENE).numpy()
+    return not _is_a_texture(known, axis) and all(is_varied[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
 
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:

@@ -13,8 +13,8 @@ RANKS = torch.tensor([0.005, 0.2, 0.5, 0.8, 0.995])
 """The quantiles that stand for a tone curve. The ends show a raised black or a lowered white in any scene."""
 BULK = RANKS.clamp(0.2, 0.8)
 """Without the ends, which a small defect fills too."""
-SCENE = 0.07
-"""The deviation between the sixteenths of a scene. A surface has less."""
+TEXTURE = 0.3
+"""Less than this share of a texture's variance is between its sixteenths."""
 EQUALISED = 0.06
 """How far an equalised image's quantile may be from its rank. In photos that is usually 0.2."""
 
@@ -42,6 +42,10 @@ def grey(pixels: Tensor) -> Tensor:
 def coarse_deviation(pixels: Tensor) -> Tensor:
     """[image]: between its sixteenths."""
     return F.adaptive_avg_pool2d(pixels.mean(1), 4).std((1, 2))
+
+
+def is_a_texture(pixels: Tensor) -> Tensor:
+    return coarse_deviation(pixels).square() < TEXTURE * pixels.mean(1).var((1, 2))
 
 
 def _curved(pixels: Tensor, levels: Tensor, change: Tensor) -> Tensor:
@@ -96,7 +100,7 @@ def is_equalised(pixels: Tensor) -> Tensor:
     """[image, 1]: whether all grey levels are equally common in a scene. In a harsh texture they may be by nature."""
     ranks = torch.linspace(0.2, 0.8, 5)
     is_flat = (quantiles(grey(pixels), ranks) - ranks).abs().amax(2) < EQUALISED
-    return is_flat & (coarse_deviation(pixels) >= SCENE)[:, None]
+    return is_flat & ~is_a_texture(pixels)[:, None]
 
 
 def saturation(examples: Examples) -> Tensor:
