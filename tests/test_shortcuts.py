@@ -273,9 +273,7 @@ def test_waves_over_scenes_are_a_shortcut_and_those_of_a_surface_are_asked_about
     found, cues = recorded(WaveDetector(), hum)
     pattern = cues["pattern"]
     assert found.verdict == verdict and pattern.may_be_subject == (verdict == "healthy") and pattern.alone > 0.95
-    assert (
-        abs(pattern.erased.before - pattern.erased.after) > 0.9 and pattern.pasted.after - pattern.pasted.before > 0.9
-    )
+    assert pattern.label == 1 and pattern.erased.after < 0.1 and pattern.pasted.after - pattern.pasted.before > 0.9
 
 
 def test_equalised_images_are_told_from_photos():

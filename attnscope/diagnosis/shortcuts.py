@@ -77,7 +77,7 @@ def _decides_alone(cue: Cue) -> bool:
     is_both_ways = bool(_both_ways(cue))
     if cue.may_be_subject or not (is_both_ways or cue.name in ONE_WAY) or _told_apart(cue) < TOLD_APART:
         return False
-    overlaps = cue.name in ("colour", "look") and not cue.is_clear_cut
+    overlaps = cue.name == "look" or (cue.name == "colour" and not cue.is_clear_cut)
     rules = DECIDING if is_both_ways and not overlaps else DECIDING_BY_COLOUR
     followed = _followed(cue) * (1 if is_both_ways else 2)
     return any((cue.alone or 0) >= alone and followed >= far for alone, far in rules)
@@ -156,6 +156,7 @@ def _finding(cue: Cue, reliance: Reliance, evidence: Evidence, is_shortcut: bool
     other = f" from '{rest[0]}'" if cue.kind == CueKind.PROPERTY and len(rest) == 1 else ""
     message = f"The model tells '{name}'{other} by {cue.description}."
     message += f" {_why_no_subject(cue)}" if is_shortcut else ""
+    message += " The cause may lie in either class's images." if other and is_shortcut else ""
     if cue.score_without and reliance.score:
         message += (
             f" Without it, {task.score_name} goes from {reliance.score.mean:.0%} to {cue.score_without:.0%}, on "

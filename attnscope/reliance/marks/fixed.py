@@ -21,6 +21,7 @@ from attnscope.reliance.marks.views import (
     scatter,
     some_pixels,
 )
+from attnscope.reliance.properties import tones
 from attnscope.reliance.separation import is_clear_cut, threshold_between
 
 SEEDS, FEW = 3, 25
@@ -28,6 +29,8 @@ EDGE, EDGE_PIXELS, SOFT = 0.04, 12, 1.5
 """An edge is a step of this much, and so many of its pixels stand for a mark. Soft ones are seen through this blur."""
 SHARED = 0.35
 """An edge is not the mark's if the other classes have this share of it."""
+ONLY_STRONGER = 0.9
+"""Detail that is so like the other classes' is the scene's own, with more contrast."""
 EXACT, CRISP, STEADY = 0.1, 0.35, 0.65
 """The wobble of a mark's edges. An outline has more than EXACT, and a busy image behind an overlay adds the rest."""
 OPAQUE_SHARE, OPAQUE_AREA = 0.75, 0.005
@@ -123,7 +126,8 @@ class FixedMark:
     def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
         if not is_clear_cut(self._scores(carriers), self._scores(others)):
             return False
-        if shapes.is_a_ring(self.extent):
+        ours, theirs = (x.details.mean(0)[:, self.extent].flatten() for x in (carriers, others))
+        if shapes.is_a_ring(self.extent) or F.cosine_similarity(ours, theirs, 0) > ONLY_STRONGER:
             return False
         sharp, soft = (edges.wobble(carriers) for edges in self.edges)
         if min(sharp, soft) <= EXACT:
@@ -141,7 +145,9 @@ class FixedMark:
         if not is_in_margin or not shapes.touches_an_edge(self.extent):
             return False
         # What has no sharp edge must come in from outside. All round the middle, it may be the subject's outline.
-        is_glow = soft <= STEADY and not shapes.covers_the_middle(self.core)
+        # On an even surface, it may be a chip or a stain.
+        is_even = tones.is_a_texture(others.pixels).float().mean() > 0.5
+        is_glow = soft <= STEADY and not shapes.covers_the_middle(self.core) and not is_even
         return is_glow or bool((_opaque(carriers, others) & self.extent).float().mean() >= OPAQUE_AREA)
 
 

@@ -40,7 +40,7 @@ OTHER_INK = 0.5
 """Two opaque colours so far apart are printed."""
 LIMITS = {"scratch": (0.06, 0.08), "shape": (0.2, 0.25), "writing": (torch.inf, 0.35)}
 """How far the colour and the area of a mark that moves may vary. A spot is held to a scratch's: both may be defects."""
-TURNED_LIMITS = 0.2, 0.12
+TURNED_LIMITS = 0.2, 0.08
 """For a mark that turns, and is neither. Parts and animals turn too, but come in many sizes."""
 
 
@@ -231,5 +231,5 @@ def marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark
         yield from search.marks(search.refined(seeds[best := merits.argmax()]))
         merits[merits == merits[best]] = 0
     wide = round(1.3 * reach)
-    if (template := turning.template(own.details[: TRIED_ON[0]], places[-1], wide)) is not None:
+    if (template := turning.template(own[: TRIED_ON[0]], places[-1], wide)) is not None:
         yield from _Search(own, others, wide, matching.TURNS).marks(template)

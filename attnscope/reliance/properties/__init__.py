@@ -97,7 +97,9 @@ def _candidate(cue: Cue, axis: axes.Axis, swap: Edit, held_out: Examples) -> Can
 
 def _pattern(known: Examples, held_out: Examples, labels: list[int]) -> Iterator[Candidate]:
     """Unlike the other properties, it is taken whole from one image and laid over another."""
-    if not (axis := axes.best(before := patterns.strength(known), known, labels)) or axis.accuracy <= ALIKE:
+    before = patterns.strength(known)
+    strongest_first = sorted(labels, key=lambda label: -before[known.rows_of(label)].mean())
+    if not (axis := axes.best(before, known, strongest_first)) or axis.accuracy <= ALIKE:
         return
     strengths, side = patterns.strength(held_out), int(axis.step > 0)
     if (alone := _alone(strengths @ axis.weights, axis, held_out)) <= ALIKE:

@@ -61,8 +61,8 @@ def _bars(image: Tensor) -> list[int]:
         for inwards in (shares, shares.flip(0)):
             depth = int((inwards > 0.9).cumprod(0).sum())
             found.append(depth if depth + 1 < len(inwards) / 2 and inwards[depth + 1] < 0.2 else 0)
-    middle = distance[~_rim(image[None], 0.3)]
-    return [0] * 4 if (middle < 1.5 * FLOOR).float().mean() > 0.08 else found
+    middle, noise = distance[~_rim(image[None], 0.3)], distance[is_plain].quantile(0.75)
+    return [0] * 4 if (middle < 1.5 * FLOOR + 2 * noise).float().mean() > 0.08 else found
 
 
 def _padding_of(image: Tensor) -> Tensor:

@@ -71,9 +71,11 @@ def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
 
 
 def are_scenes(known: Examples, axis: axes.Axis) -> bool:
-    """Whether the images of both sides show more than a surface, whose own ripples or weave a pattern may be."""
+    """Whether the images of both sides show more than a surface or one object, whose own pattern it may be."""
+    if _is_a_texture(known, axis) or _has_a_plain_background(known.pixels):
+        return False
     is_varied = (tones.coarse_deviation(known.pixels) >= SCENE).numpy()
-    return not _is_a_texture(known, axis) and all(is_varied[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
+    return all(is_varied[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
 
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
