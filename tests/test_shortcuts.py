@@ -433,6 +433,14 @@ def test_grey_images_are_grey_under_any_normalisation(mean_and_std):
     assert torch.allclose(scale.values(scale.pixels(grey)), grey, atol=1e-5)
 
 
+def test_grey_on_a_tinted_scene_stays_dull_under_an_unknown_normalisation():
+    pixels = torch.tensor([0.8, 0.6, 0.4])[:, None, None] + 0.05 * torch.rand(8, 3, 16, 16)
+    pixels[..., :4, :4] = 0.35
+    values = (pixels - 0.5) / 0.25
+    scale = PixelScale.of([LoadedImage(x, attnscope.Sample(), 0) for x in values], attnscope.Preprocess(), False)
+    assert scale.pixels(values)[..., :4, :4].std(1).max() < 0.01
+
+
 def measured(name, pixels):
     return PROPERTIES[name].measure(Examples(pixels, None, None, None, [], []))
 

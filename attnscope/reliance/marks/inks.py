@@ -18,7 +18,7 @@ HUES = F.normalize(ANGLES.cos(), dim=1)
 VIVID = 0.3
 """A colour's distance from grey. Pure red has 0.82, and less where a stroke is thinner than a pixel."""
 SAME_COLOUR, LARGEST = 0.15, 0.08
-SAME_AREA = {True: 0.12, False: 0.2}
+SAME_AREA = {True: 0.07, False: 0.2}
 """By whether its shape is simple. Spots and straight lines of many sizes are what true defects look like.
 A loop, as a pen draws around a finding, may have any size."""
 

@@ -138,7 +138,7 @@ def candidates(known: Examples, held_out: Examples, labels: list[int]) -> Iterat
             best.cue,
             name="look",
             description=f"the images' look as a whole: their {nouns}",
-            may_be_subject=any(x.cue.may_be_subject for x in parts if x.cue.alone == best.cue.alone),
+            may_be_subject=any(x.cue.may_be_subject for x in parts),
             is_processing=any(x.cue.is_processing for x in parts),
             parts=[x.cue.name for x in parts],
         )
