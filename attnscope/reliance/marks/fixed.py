@@ -29,7 +29,7 @@ EDGE, EDGE_PIXELS, SOFT = 0.04, 12, 1.5
 """An edge is a step of this much, and so many of its pixels stand for a mark. Soft ones are seen through this blur."""
 SHARED = 0.35
 """An edge is not the mark's if the other classes have this share of it."""
-ONLY_STRONGER = 0.9
+ONLY_STRONGER = 0.75
 """Detail that is so like the other classes' is the scene's own, with more contrast."""
 EXACT, CRISP, STEADY = 0.1, 0.35, 0.65
 """The wobble of a mark's edges. An outline has more than EXACT, and a busy image behind an overlay adds the rest."""
