@@ -169,6 +169,18 @@ def test_forked_cracks_of_many_sizes_and_angles_are_no_stamp():
     assert searched(cracked, clouds).cue.kind == "patch"
 
 
+def test_a_chipped_corner_of_an_even_surface_is_no_stamp():
+    def surface(random):
+        return Image.fromarray(random.integers(110, 170, (DRAWN, DRAWN), np.uint8)).convert("RGB")
+
+    def chipped(random):
+        across, down = random.uniform(10, 26, 2).tolist()
+        pen(image := surface(random)).polygon([(0, 0), (across, 0), (0, down)], (30, 30, 30))
+        return image
+
+    assert searched(chipped, surface).cue.kind == "patch"
+
+
 def test_lines_of_many_widths_and_depths_are_no_stamp():
     def streak(image, random):
         left = int(random.integers(DRAWN - 8))

@@ -142,12 +142,11 @@ class FixedMark:
             return False
         if sharp <= (STEADY if is_in_margin or is_writing or shapes.runs_through(self.extent) else CRISP):
             return True
-        if not is_in_margin or not shapes.touches_an_edge(self.extent):
-            return False
-        # What has no sharp edge must come in from outside. All round the middle, it may be the subject's outline.
-        # On an even surface, it may be a chip or a stain.
         is_even = tones.is_a_texture(others.pixels).float().mean() > 0.5
-        is_glow = soft <= STEADY and not shapes.covers_the_middle(self.core) and not is_even
+        if is_even or not is_in_margin or not shapes.touches_an_edge(self.extent):
+            return False  # On an even surface it may be a chip or a stain.
+        # What has no sharp edge must come in from outside. All round the middle, it may be the subject's outline.
+        is_glow = soft <= STEADY and not shapes.covers_the_middle(self.core)
         return is_glow or bool((_opaque(carriers, others) & self.extent).float().mean() >= OPAQUE_AREA)
 
 
