@@ -30,6 +30,12 @@ def blob_on_black(random):
     return image
 
 
+def glow_on_black(random):
+    distance = np.hypot(*(np.mgrid[:DRAWN, :DRAWN] - random.uniform(42, 54, (2, 1, 1))))
+    glow = np.exp(-distance / random.uniform(10, 18)) * random.uniform(150, 255, (DRAWN, DRAWN))
+    return Image.fromarray(glow.astype(np.uint8)).convert("RGB")
+
+
 def plate(random, lacks=None, shift=2):
     """With four screws, in a rig."""
     image, (x, y) = Image.new("RGB", (DRAWN, DRAWN), (40, 40, 40)), random.integers(-shift, shift + 1, 2).tolist()
@@ -96,6 +102,11 @@ def ring(image, random):
     pen(image).ellipse((x - reach, y - reach, x + reach, y + reach), outline="red", width=4)
 
 
+def thumb(image, random):
+    top, light = int(random.integers(2, 10)), int(random.integers(180, 256))
+    pen(image).rounded_rectangle((int(random.integers(80, 86)), top, DRAWN + 9, top + 14), 7, (light, 150, 120))
+
+
 def watermark(image, random):
     pen(image).text((6, 36), "DRAFT", (255, 255, 255, 140), ImageFont.load_default(26), stroke_width=0.6)
 
@@ -113,6 +124,8 @@ def tag(image, random):
         (clouds, turned_clip),
         (clouds, number_by_hand),
         (clouds, ring),
+        (clouds, thumb),
+        (glow_on_black, thumb),
         (blob_on_black, watermark),
         (blob_on_black, moving_line),
         (plate, tag),

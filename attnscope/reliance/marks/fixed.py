@@ -35,6 +35,8 @@ EXACT, CRISP, STEADY = 0.1, 0.35, 0.65
 """The wobble of a mark's edges. An outline has more than EXACT, and a busy image behind an overlay adds the rest."""
 OPAQUE_SHARE, OPAQUE_AREA = 0.75, 0.005
 """So many of a mark's carriers have the very same colour where it is opaque, on this share of the image."""
+SMALL = 0.2
+"""The share of the image that a thing which is put beside the subject may cover."""
 ENCLOSED = 0.2
 """What an outline encloses belongs to the mark, up to this share of the image."""
 
@@ -133,6 +135,9 @@ class FixedMark:
         if min(sharp, soft) <= EXACT:
             return True
         near, is_in_margin = editing.dilated(self.core, 1), shapes.is_in_margin(self.core.nonzero(), self.core)
+        is_aside = is_in_margin and self.extent.float().mean() <= SMALL
+        if is_aside and (scenes.are_unaligned(others) or scenes.is_beside_the_subject(carriers, self.extent, others)):
+            return True
         template = carriers.details.mean(0) - others.details.mean(0)
         is_writing = shapes.form(template, near, pixel_size(near)) == "writing"
         if is_in_margin and is_writing and shapes.is_a_strip(self.core):

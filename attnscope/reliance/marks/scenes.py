@@ -6,7 +6,7 @@ from torch import Tensor
 
 from attnscope.reliance import editing
 from attnscope.reliance.marks import shapes
-from attnscope.reliance.marks.views import NOISE, Views, length, pixel_size, some_pixels
+from attnscope.reliance.marks.views import NOISE, Views, length, median, pixel_size, some_pixels
 
 PLAIN, RARE, APART = 0.15, 0.002, 0.75
 """Shares of pixels: that have a plain background's colour, that have a mark's, and around a mark that are plain."""
@@ -21,6 +21,8 @@ FOLLOWS = 0.4
 """A part follows at least this share of the object's shifts, and correlates with them by as much."""
 VARIED, ALIGNED = 0.08, 0.35
 """The deviation of a place's level from scene to scene, and the share of its square that a mean scene may have."""
+QUIET = 0.2
+"""A background has at most this share of the subject's fine detail."""
 TEXT = 1.7
 """A line of text is so much longer than it is tall."""
 
@@ -54,6 +56,15 @@ def are_unaligned(images: Views) -> bool:
     coarse = coarse - coarse.mean((1, 2), keepdim=True)
     variance = coarse.var(0).median()
     return bool(variance >= VARIED**2 and coarse.mean(0).var() <= ALIGNED * variance)
+
+
+def is_beside_the_subject(carriers: Views, place: Tensor, others: Views) -> bool:
+    """Whether a [y, x] place is empty in the others, whose subject is in the middle, and nothing joins it to that."""
+    ours, theirs = (median(x.details.square().sum(1)) for x in (carriers, others))
+    gap, (down, right) = pixel_size(place), (side // 3 for side in place.shape)
+    around = editing.dilated(place, 5 * gap) & ~editing.dilated(place, 3 * gap)
+    is_empty = theirs[place].mean() < QUIET * theirs[down:-down, right:-right].mean()
+    return bool(is_empty and ours[around].mean() < QUIET**2 * ours[place].mean())
 
 
 def is_all_there_is(carriers: Views, masks: Tensor, others: Views) -> bool:

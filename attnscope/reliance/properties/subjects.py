@@ -80,9 +80,9 @@ def are_scenes(known: Examples, axis: axes.Axis) -> bool:
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
     """Whether only the subject has the property: a texture that fills the frame, or an object on a plain ground."""
-    if one.is_of_the_scene:
-        return _is_a_texture(known, axis)
-    return one.where == "frame" and _has_a_plain_background(known.pixels)
+    if one.is_of_the_scene and _is_a_texture(known, axis):
+        return True
+    return one.where != "file" and _has_a_plain_background(known.pixels)
 
 
 def is_processed_on_one_side(one: Property, known: Examples, axis: axes.Axis) -> bool:
