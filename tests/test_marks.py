@@ -23,6 +23,10 @@ def clouds(random):
     return Image.fromarray(random.integers(40, 216, (6, 6, 3), np.uint8)).resize((DRAWN,) * 2, Image.Resampling.BICUBIC)
 
 
+def light_and_shade(random):
+    return clouds(random).getchannel("R").convert("RGB")
+
+
 def blob_on_black(random):
     image = Image.new("RGB", (DRAWN, DRAWN))
     near, far = random.integers(14, 40, 2).tolist(), random.integers(56, 82, 2).tolist()
@@ -124,7 +128,7 @@ def tag(image, random):
         (clouds, turned_clip),
         (clouds, number_by_hand),
         (clouds, ring),
-        (clouds, thumb),
+        (light_and_shade, thumb),
         (glow_on_black, thumb),
         (blob_on_black, watermark),
         (blob_on_black, moving_line),

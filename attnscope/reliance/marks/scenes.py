@@ -21,8 +21,8 @@ FOLLOWS = 0.4
 """A part follows at least this share of the object's shifts, and correlates with them by as much."""
 VARIED, ALIGNED = 0.08, 0.35
 """The deviation of a place's level from scene to scene, and the share of its square that a mean scene may have."""
-QUIET = 0.2
-"""A background has at most this share of the subject's fine detail."""
+EMPTY, UNJOINED = 0.35, 0.08
+"""A background has at most this share of the subject's fine detail, and what surrounds a lone thing this of its own."""
 TEXT = 1.7
 """A line of text is so much longer than it is tall."""
 
@@ -63,8 +63,8 @@ def is_beside_the_subject(carriers: Views, place: Tensor, others: Views) -> bool
     ours, theirs = (median(x.details.square().sum(1)) for x in (carriers, others))
     gap, (down, right) = pixel_size(place), (side // 3 for side in place.shape)
     around = editing.dilated(place, 5 * gap) & ~editing.dilated(place, 3 * gap)
-    is_empty = theirs[place].mean() < QUIET * theirs[down:-down, right:-right].mean()
-    return bool(is_empty and ours[around].mean() < QUIET**2 * ours[place].mean())
+    is_empty = theirs[place].mean() < EMPTY * theirs[down:-down, right:-right].mean()
+    return bool(is_empty and ours[around].mean() < UNJOINED * ours[place].mean())
 
 
 def is_all_there_is(carriers: Views, masks: Tensor, others: Views) -> bool:
