@@ -45,6 +45,12 @@ def is_simple(shape: Tensor) -> bool:
     return bool(area > SIMPLE * 4 * torch.pi * moments.det().sqrt())
 
 
+def elongation(shape: Tensor) -> float:
+    """How many times longer than wide a [y, x] mask is, at whatever angle."""
+    shortest, longest = torch.linalg.eigvalsh(shape.nonzero().float().T.cov(correction=0) + torch.eye(2) / 12)
+    return float((longest / shortest).sqrt())
+
+
 def _filled(shape: Tensor) -> Tensor:
     return torch.from_numpy(scipy.ndimage.binary_fill_holes(shape.numpy()))
 

@@ -16,6 +16,8 @@ SEEDS, STRAY = 8, 3
 """The mark's centre may be so many pixels from an image's likeliest place."""
 WHITE = 0.85
 """A stroke that is thinner than a pixel falls short of 1."""
+LINE = 4.5
+"""A scratch is so many times longer than it is wide."""
 ALIKE, GAIN = 0.7, 0.15
 """The likeness of the better half of the images to the template, and how much of that takes turning it."""
 
@@ -52,4 +54,5 @@ def template(images: Views, places: Tensor, reach: int) -> Tensor | None:
     is_one_shape = turning >= max(ALIKE, float(at_one_angle) + GAIN)
     ink = shapes.ink_of(found)
     is_white = median(aligned.pixels).amin(0)[ink].max() >= WHITE
-    return found if is_one_shape and is_white and not shapes.is_simple(ink) else None
+    is_spot_or_line = shapes.is_simple(ink) or shapes.elongation(ink) > LINE
+    return found if is_one_shape and is_white and not is_spot_or_line else None
