@@ -89,13 +89,6 @@ def turned_tick(image, random):
     image.paste("magenta", tuple(random.integers(DRAWN - 28, size=2).tolist()), tick.rotate(random.uniform(0, 360)))
 
 
-def turned_clip(image, random):
-    clip = Image.new("L", (24, 24))
-    ImageDraw.Draw(clip).line((4, 6, 20, 12, 4, 18), 255, 3)
-    turned = clip.rotate(random.uniform(0, 360), Image.Resampling.BICUBIC)
-    image.paste("white", tuple(random.integers(DRAWN - 24, size=2).tolist()), turned)
-
-
 def number_by_hand(image, random):
     place, text = random.uniform(0, 9, 2).tolist(), str(random.integers(10, 100))
     pen(image).text(place, text, "black", ImageFont.load_default(20), stroke_width=0.5)
@@ -125,7 +118,6 @@ def tag(image, random):
         (clouds, see_through_band),
         (clouds, moving_line),
         (clouds, turned_tick),
-        (clouds, turned_clip),
         (clouds, number_by_hand),
         (clouds, ring),
         (light_and_shade, thumb),

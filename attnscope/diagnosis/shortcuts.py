@@ -90,7 +90,7 @@ def is_relied_on(cue: Cue) -> bool:
     lost, converted = recall_lost(cue), _converted(cue)
     # Erasing misses some of many scattered marks, and the model needs only one.
     is_convincing = cue.known_share >= SOME and converted >= MOST
-    if cue.kind == CueKind.STAMP and (is_convincing or lost >= SOME):
+    if cue.kind == CueKind.STAMP and ((is_convincing and _moved(cue.pasted, 1) >= NEEDED) or lost >= SOME):
         return True
     return (converted >= SOME and lost >= NEEDED) or (is_convincing and _moved(cue.pasted, 1) >= SOME)
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import scipy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from attnscope.reliance import editing
-from attnscope.reliance.marks import matching, scenes, shapes, turning
-from attnscope.reliance.marks.matching import Poses, Windows
+from attnscope.reliance.marks import scenes, shapes
 from attnscope.reliance.marks.views import (
     NOISE,
     Views,
@@ -40,13 +40,48 @@ OTHER_INK = 0.5
 """Two opaque colours so far apart are printed."""
 LIMITS = {"scratch": (0.06, 0.08), "shape": (0.2, 0.25), "writing": (torch.inf, 0.35)}
 """How far the colour and the area of a mark that moves may vary. A spot is held to a scratch's: both may be defects."""
-TURNED_LIMITS = 0.2, 0.08
-"""For a mark that turns, and is neither. Parts and animals turn too, but come in many sizes."""
 
 
 def _reach(pixels: Tensor) -> int:
     """Of a window, from its centre."""
     return min(max(round(min(pixels.shape[2:]) / 14), 3), 7)
+
+
+def _around(pixels: Tensor, places: Tensor, reach: int) -> Tensor:
+    """[image, channel, y, x]: what lies around each image's place. Past an edge, the edge goes on."""
+    offsets = torch.arange(-reach, reach + 1)
+    down, right = ((places[:, axis, None] + offsets).clamp(0, pixels.shape[2 + axis] - 1) for axis in (0, 1))
+    return pixels[torch.arange(len(pixels))[:, None, None], :, down[:, :, None], right[:, None]].permute(0, 3, 1, 2)
+
+
+def _aligned(images: Views, places: Tensor, reach: int) -> Views:
+    return Views(_around(images.pixels, places, reach), _around(images.details, places, reach), images.classes)
+
+
+def _peaks(scores: Tensor) -> Tensor:
+    """[image, 2], of [image, y, x]."""
+    return torch.stack(torch.unravel_index(scores.flatten(1).argmax(1), scores.shape[1:]), 1)
+
+
+class _Windows:
+    """All the windows of some images' fine detail that are as large as a template."""
+
+    def __init__(self, details: Tensor) -> None:
+        self._reach, self._size = _reach(details), details.shape[2:]
+        padded = F.pad(details, (self._reach,) * 4, "replicate")
+        self._grid = [scipy.fft.next_fast_len(side, real=True) for side in padded.shape[2:]]
+        self._spectra, side = torch.fft.rfft2(padded, self._grid), 2 * self._reach + 1
+        self._energy = padded.square().sum(1).unfold(1, side, 1).sum(-1).unfold(2, side, 1).sum(-1)
+
+    def likeness(self, template: Tensor) -> Tensor:
+        """[image, y, x]: 1 where the detail is the template's, in pattern and in strength."""
+        spectrum = (self._spectra * torch.fft.rfft2(2 * template, self._grid).conj_physical()).sum(1)
+        products = torch.fft.irfft2(spectrum, self._grid)[:, : self._size[0], : self._size[1]]
+        return products / (self._energy + template.square().sum() + NOISE**2 * template.numel())
+
+    def best_likeness(self, templates: Tensor) -> Tensor:
+        """[image, template]"""
+        return torch.stack([self.likeness(template).amax((1, 2)) for template in templates], 1)
 
 
 def _unsteadiness(aligned: Tensor, others: Tensor) -> Tensor:
@@ -82,31 +117,18 @@ class MovingMark:
     extent: Tensor
     is_one_of_many: bool
     """Whether most of the class's other images have something like it, as with defects of many sizes."""
-    turns: int
-    """1 for a mark that keeps upright."""
-
-    def _likeness(self, images: Views) -> Tensor:
-        return Windows(images.details, self.template.shape[1] // 2).likeness(self.template, self.turns)
 
     def masks(self, images: Views) -> Tensor:
-        scores, reach = self._likeness(images), len(self.extent) // 2
+        scores, reach = _Windows(images.details).likeness(self.template), len(self.extent) // 2
         masks = F.pad(torch.zeros_like(scores, dtype=torch.bool), (reach,) * 4)
         highest = F.pad(scores, (1,) * 4).unfold(1, 3, 1).amax(-1).unfold(2, 3, 1).amax(-1)
-        found = ((scores > self.threshold) & (scores == highest)).nonzero()
-        extents = self.extent.expand(len(found), -1, -1)
-        if self.turns > 1 and len(found):
-            angles = matching.poses_at(images.details[found[:, 0]], found[:, 1:], self.template, self.turns).angles
-            extents = matching.turned(extents[:, None].float(), angles)[:, 0] > 0.5
-        for (row, top, left), extent in zip(found.tolist(), extents, strict=True):
-            masks[row, top : top + 2 * reach + 1, left : left + 2 * reach + 1] |= extent
+        for row, top, left in ((scores > self.threshold) & (scores == highest)).nonzero().tolist():
+            masks[row, top : top + 2 * reach + 1, left : left + 2 * reach + 1] |= self.extent
         return masks[:, reach:-reach, reach:-reach]
 
     def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
-        places, reach = matching.peaks(self._likeness(carriers)), len(self.extent) // 2
-        aligned = matching.aligned(
-            carriers, matching.poses_at(carriers.details, places, self.template, self.turns), reach
-        )
-        usual, near = median(places), editing.dilated(self.steady, 1)
+        places, reach = _peaks(_Windows(carriers.details).likeness(self.template)), len(self.extent) // 2
+        aligned, usual, near = _aligned(carriers, places, reach), median(places), editing.dilated(self.steady, 1)
         if self.is_one_of_many or (likeness := _same_detail(aligned, self.steady)) < LEAST_LIKENESS:
             return False
         if scenes.is_all_there_is(carriers, masks, others):
@@ -145,7 +167,7 @@ class MovingMark:
             return False  # It goes on past the window, so it is a piece of something larger.
         if shapes.is_simple(shape):
             form = "shape" if form == "writing" and likeness >= SAME_DETAIL else "scratch"
-        colour_limit, area_limit = LIMITS[form] if self.turns == 1 else TURNED_LIMITS
+        colour_limit, area_limit = LIMITS[form]
         return colour_spread <= colour_limit and variation(ink.sum((1, 2))) <= area_limit
 
 
@@ -167,69 +189,54 @@ class _Matches(NamedTuple):
     """Of likeness to a template."""
     has_it: Tensor
     """[image]: which of the class's images pass it."""
-    poses: Poses
-    """In the images that have it."""
+    places: Tensor
+    """[image that has it, 2]"""
     rest: Tensor
     """The best likeness in each of the class's images that lack it."""
     usual: Tensor
     """That in each image of the other classes."""
 
 
-class _Search:
-    """For templates that reach so far from their centres."""
-
-    def __init__(self, own: Views, others: Views, reach: int, turns: int = 1) -> None:
-        self._own, self._others, self._reach, self._turns = own, others, reach, turns
-        self._ours, self._theirs = Windows(own.details, reach), Windows(others.details, reach)
-
-    def _matches(self, template: Tensor) -> _Matches | None:
-        scores, usual = (x.likeness(template, self._turns) for x in (self._ours, self._theirs))
-        best, usual = scores.amax((1, 2)), usual.amax((1, 2))
-        if (threshold := threshold_between(best, usual, self._others.classes)) is None:
-            return None
-        has_it = best > threshold
-        poses = matching.poses_at(self._own.details[has_it], matching.peaks(scores[has_it]), template, self._turns)
-        return _Matches(threshold, has_it, poses, best[~has_it], usual)
-
-    def refined(self, seed: Tensor) -> Tensor | None:
-        """The mean of a seed's matches has the mark without any one image's background."""
-        found = self._matches(seed)
-        return matching.upright(self._own.details[found.has_it], found.poses, self._reach).mean(0) if found else None
-
-    def marks(self, template: Tensor | None) -> Iterator[MovingMark]:
-        if template is None or not (found := self._matches(template)):
-            return
-        carriers, others, reach = self._own[found.has_it], self._others, 4 * _reach(self._own.pixels)
-        in_turn = torch.arange(len(others)) % len(carriers)
-        beside = matching.aligned(others, Poses(*(x[in_turn] for x in found.poses)), reach)
-        centre = F.pad(torch.ones(template.shape[1:], dtype=torch.bool), (reach - self._reach,) * 4)
-        steady, extent = _extent(matching.aligned(carriers, found.poses, reach), beside, others, centre)
-        is_one_of_many = 2 * len(carriers) < len(self._own) and bool(found.rest.median() > found.usual.quantile(0.6))
-        if steady.any():
-            yield MovingMark(template, found.threshold, steady, extent, is_one_of_many, self._turns)
+def _matches(template: Tensor, ours: _Windows, theirs: _Windows, classes: Tensor) -> _Matches | None:
+    scores, usual = ours.likeness(template), theirs.likeness(template).amax((1, 2))
+    best = scores.amax((1, 2))
+    if (threshold := threshold_between(best, usual, classes)) is None:
+        return None
+    has_it = best > threshold
+    return _Matches(threshold, has_it, _peaks(scores)[has_it], best[~has_it], usual)
 
 
-def _likeliest_places(own: Views, heat: Tensor | None) -> list[Tensor]:
-    """[image, 2], of the first images: where the detail is strongest, anywhere and then where their maps are."""
-    energy = editing.smoothed(own.details[: TRIED_ON[0]].square().sum(1), _reach(own.pixels) / 2)
-    if heat is None:
-        return [matching.peaks(energy)]
-    heat = F.adaptive_avg_pool2d(heat[: len(energy)], (energy.shape[1], energy.shape[2]))
-    return [matching.peaks(energy), matching.peaks(energy * heat)]
+def _refined(seed: Tensor, own: Views, others: Views, ours: _Windows, theirs: _Windows) -> MovingMark | None:
+    """The mean of a seed's matches has the mark without any one image's background."""
+    reach = seed.shape[1] // 2
+    if not (found := _matches(seed, ours, theirs, others.classes)):
+        return None
+    template = _around(own.details[found.has_it], found.places, reach).mean(0)
+    if not (found := _matches(template, ours, theirs, others.classes)):
+        return None
+    carriers, places = own[found.has_it], found.places
+    beside = _aligned(others, places[torch.arange(len(others)) % len(places)], 4 * reach)
+    centre = F.pad(torch.ones(template.shape[1:], dtype=torch.bool), (3 * reach,) * 4)
+    steady, extent = _extent(_aligned(carriers, places, 4 * reach), beside, others, centre)
+    is_one_of_many = 2 * len(carriers) < len(own) and bool(found.rest.median() > found.usual.quantile(0.6))
+    return MovingMark(template, found.threshold, steady, extent, is_one_of_many) if steady.any() else None
 
 
 def marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark]:
-    """Upright ones, from the seeds that are most like the class's other images, and then one that turns."""
-    places, reach = _likeliest_places(own, heat), _reach(own.pixels)
-    seeds = torch.cat([matching.around(own.details[:SEEDED_IMAGES], x[:SEEDED_IMAGES], reach) for x in places])
+    """Seeds are the windows with the strongest detail in some images, anywhere and where their maps are."""
+    details, reach = own.details[:SEEDED_IMAGES], _reach(own.pixels)
+    energy = editing.smoothed(details.square().sum(1), reach / 2)
+    weighed = [energy]
+    if heat is not None:
+        weighed.append(energy * F.adaptive_avg_pool2d(heat[:SEEDED_IMAGES], (details.shape[2], details.shape[3])))
+    seeds = torch.cat([_around(details, _peaks(x), reach) for x in weighed])
     ours, theirs = (
-        Windows(x.details[:count], reach).best_likeness(seeds) for x, count in zip((own, others), TRIED_ON, strict=True)
+        _Windows(x.details[:count]).best_likeness(seeds) for x, count in zip((own, others), TRIED_ON, strict=True)
     )
     core = ours.topk(FEWEST + 1, 0).values[1:].mean(0)  # The best is the seed.
-    merits, search = (1 - theirs.quantile(0.5, 0)) / (1.05 - core), _Search(own, others, reach)
+    windows = _Windows(own.details), _Windows(others.details)
+    merits = (1 - theirs.quantile(0.5, 0)) / (1.05 - core)
     for _ in range(REFINED_SEEDS):
-        yield from search.marks(search.refined(seeds[best := merits.argmax()]))
+        if mark := _refined(seeds[best := merits.argmax()], own, others, *windows):
+            yield mark
         merits[merits == merits[best]] = 0
-    wide = round(1.3 * reach)
-    if (template := turning.template(own[: TRIED_ON[0]], places[-1], wide)) is not None:
-        yield from _Search(own, others, wide, matching.TURNS).marks(template)

@@ -97,7 +97,8 @@ def _shifts(details: Tensor, regions: Tensor) -> Tensor:
 
 
 def _is_a_line_of_text(details: Tensor, mark: Tensor) -> bool:
-    return shapes.elongation(mark) > TEXT and shapes.form(details.mean(0), mark, pixel_size(mark)) == "writing"
+    shortest, longest = torch.linalg.eigvalsh(mark.nonzero().float().T.cov(correction=0))
+    return bool(longest > TEXT**2 * shortest) and shapes.form(details.mean(0), mark, pixel_size(mark)) == "writing"
 
 
 def is_part_of_a_rig(carriers: Views, masks: Tensor, others: Views) -> bool:

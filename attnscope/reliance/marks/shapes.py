@@ -45,24 +45,12 @@ def is_simple(shape: Tensor) -> bool:
     return bool(area > SIMPLE * 4 * torch.pi * moments.det().sqrt())
 
 
-def elongation(shape: Tensor) -> float:
-    """How many times longer than wide a [y, x] mask is, at whatever angle."""
-    shortest, longest = torch.linalg.eigvalsh(shape.nonzero().float().T.cov(correction=0) + torch.eye(2) / 12)
-    return float((longest / shortest).sqrt())
-
-
 def _filled(shape: Tensor) -> Tensor:
     return torch.from_numpy(scipy.ndimage.binary_fill_holes(shape.numpy()))
 
 
 def is_a_loop(shape: Tensor) -> bool:
     return bool(_filled(shape).sum() > 1.5 * shape.sum())
-
-
-def ink_of(details: Tensor) -> Tensor:
-    """[y, x]: where [channel, y, x] fine detail has much of the colour of its strongest pixel."""
-    amounts = details.permute(1, 2, 0) @ details.flatten(1)[:, details.norm(dim=0).argmax()]
-    return amounts > 0.3 * amounts.max()
 
 
 def form(template: Tensor, near: Tensor, pixel_size: int) -> Form:
@@ -72,8 +60,9 @@ def form(template: Tensor, near: Tensor, pixel_size: int) -> Form:
     if weakest < MANY_WAYS * strongest:
         return "scratch" if weakest < ONE_WAY * strongest else "shape"
     strokes = editing.detail(template, 0.8 * pixel_size) * near
+    ink = strokes.permute(1, 2, 0) @ strokes.flatten(1)[:, strokes.norm(dim=0).argmax()]
     is_thin = strokes.norm() >= THIN_STROKES * template[:, near].norm()
-    return "writing" if is_thin and not is_simple(ink_of(strokes)) else "shape"
+    return "writing" if is_thin and not is_simple(ink > 0.3 * ink.max()) else "shape"
 
 
 def is_in_margin(places: Tensor, images: Tensor) -> bool:
