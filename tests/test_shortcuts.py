@@ -144,6 +144,14 @@ def test_a_true_defect_is_asked_about_and_no_shortcut():
     assert any(x.name == "relies_on" and "?" in x.next_step and x.pictures for x in found.findings)
 
 
+def test_copies_of_a_few_true_defects_are_no_mark():
+    x, y = images(spot, 1)
+    x[1::2] = x[1:7:2].repeat(14, 1, 1, 1)[: COUNT // 2]
+    with attnscope.Recorder(Detector(), "run", TensorDataset(x, y), probes=8) as recorder:
+        recorder.record(1)
+    assert recorder.diagnosis.verdict != "shortcut" and "not sought" in recorder.diagnosis.summary
+
+
 def test_a_mark_that_the_model_ignores_is_no_shortcut():
     def both(image, random):
         image[:, 40:46, 2:8] = RED.roll(2, 0)

@@ -43,11 +43,15 @@ def _rows(predictions: Predictions, among: np.ndarray, labels: list[int]) -> np.
 
 
 def _loaded(source: Source, predictions: Predictions, rows: np.ndarray) -> tuple[list[LoadedImage], np.ndarray]:
-    """Those of the predictions' `rows` that can still be read, and their labels."""
+    """Those of the predictions' `rows` that can still be read, and their labels.
+
+    Of copies only one is taken: in an oversampled class they would pass for a mark that recurs.
+    """
     positions = np.asarray(predictions.arrays["positions"])[rows].tolist()
     attempts = feed.load_all(replace(source, keeps_pictures=True), sorted(positions))
     images = {row: x for row, at in zip(rows, positions, strict=True) if isinstance(x := attempts[at], LoadedImage)}
-    return list(images.values()), predictions.labels[list(images)]
+    distinct = list({hash(x.values.cpu().numpy().tobytes()): row for row, x in images.items()}.values())
+    return [images[row] for row in distinct], predictions.labels[distinct]
 
 
 def choose(sources: Mapping[str, Source], predictions: Mapping[str, Predictions]) -> Chosen:

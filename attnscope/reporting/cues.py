@@ -47,7 +47,18 @@ def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = 
         if (shortcuts.is_relied_on(cue) or not only_relied_on) and label in (None, cue.label)
     ]
     return (
-        (["Cue", "Class", "Seen in", "Points lost if erased", "Points won if pasted", "Score without", ""], rows)
+        (
+            [
+                "Cue",
+                "Class",
+                "Seen in",
+                "Erased: points beyond control",
+                "Pasted: points beyond control",
+                "Score without",
+                "",
+            ],
+            rows,
+        )
         if rows
         else None
     )

@@ -25,7 +25,7 @@ class Effect:
     """After an edit of the same size that leaves the cue alone."""
     change: Estimate
     """How much further than the control the edit moves that share: down for erasing, and up for pasting."""
-    pictures: list[bytes] = field(default_factory=list)
+    pictures: list[bytes] = field(default_factory=list, repr=False)
     """JPEGs of a few of the images, each before and then after."""
 
 
@@ -62,7 +62,7 @@ class Cue:
     """Whether images have a property or lack it, with few in between."""
     parts: list[str] = field(default_factory=list)
     """The names of the properties that it changes together."""
-    crops: list[bytes] = field(default_factory=list)
+    crops: list[bytes] = field(default_factory=list, repr=False)
     """JPEGs of a few examples."""
     images: list[str] = field(default_factory=list)
     """The ids of those examples."""
@@ -73,8 +73,8 @@ class Cue:
 @dataclass(frozen=True)
 class ClassSummary:
     label: int
-    mean_map: list[list[float]]
-    mean_picture: bytes
+    mean_map: list[list[float]] = field(repr=False)
+    mean_picture: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class Search:
             sharers = ()
         donors, carriers = (self._located(found.mark, side, label, sharers) for side in (0, 1))
         place = patches.place_of(editing.dilated(donors.present().masks, 2 * pixel_size(known.pixels)))
-        what = "a mark with the same pixels" if found.is_stamp else "a shape that recurs"
+        what = "a recurring mark" if found.is_stamp else "a shape that recurs"
         cue = Cue(
             name=f"mark:{name}",
             kind=CueKind.STAMP if found.is_stamp else CueKind.PATCH,

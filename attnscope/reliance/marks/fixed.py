@@ -31,8 +31,9 @@ SHARED = 0.35
 """An edge is not the mark's if the other classes have this share of it."""
 ONLY_STRONGER = 0.75
 """Detail that is so like the other classes' is the scene's own, with more contrast."""
-EXACT, CRISP, STEADY = 0.1, 0.35, 0.65
-"""The wobble of a mark's edges. An outline has more than EXACT, and a busy image behind an overlay adds the rest."""
+EXACT, CRISP, STEADY, LOOSE = 0.1, 0.35, 0.65, 0.85
+"""The wobble of a mark's edges. An outline has more than EXACT, and a busy image behind an overlay adds more.
+A thing that is laid down by hand has the most."""
 OPAQUE_SHARE, OPAQUE_AREA = 0.75, 0.005
 """So many of a mark's carriers have the very same colour where it is opaque, on this share of the image."""
 SMALL = 0.2
@@ -135,8 +136,10 @@ class FixedMark:
         if min(sharp, soft) <= EXACT:
             return True
         near, is_in_margin = editing.dilated(self.core, 1), shapes.is_in_margin(self.core.nonzero(), self.core)
-        is_aside = is_in_margin and self.extent.float().mean() <= SMALL
-        if is_aside and (scenes.are_unaligned(others) or scenes.is_beside_the_subject(carriers, self.extent, others)):
+        is_a_thing = (
+            min(sharp, soft) <= LOOSE and self.extent.float().mean() <= SMALL and shapes.is_a_strip(self.extent)
+        )
+        if is_a_thing and is_in_margin and scenes.is_no_place_for_the_subject(carriers, self.extent, others):
             return True
         template = carriers.details.mean(0) - others.details.mean(0)
         is_writing = shapes.form(template, near, pixel_size(near)) == "writing"

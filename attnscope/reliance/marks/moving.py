@@ -167,6 +167,8 @@ class MovingMark:
             return False  # It goes on past the window, so it is a piece of something larger.
         if shapes.is_simple(shape):
             form = "shape" if form == "writing" and likeness >= SAME_DETAIL else "scratch"
+        elif form == "writing" and (shapes.is_a_loop(shape) or likeness < SAME_DETAIL):
+            form = "shape"  # A cell's wall, or a bent wire at any angle, has thin strokes too.
         colour_limit, area_limit = LIMITS[form]
         return colour_spread <= colour_limit and variation(ink.sum((1, 2))) <= area_limit
 

@@ -58,13 +58,20 @@ def are_unaligned(images: Views) -> bool:
     return bool(variance >= VARIED**2 and coarse.mean(0).var() <= ALIGNED * variance)
 
 
-def is_beside_the_subject(carriers: Views, place: Tensor, others: Views) -> bool:
-    """Whether a [y, x] place is empty in the others, whose subject is in the middle, and nothing joins it to that."""
+def is_no_place_for_the_subject(carriers: Views, place: Tensor, others: Views) -> bool:
+    """Of a [y, x] place in the margin: scenes are unaligned, or it lies apart from a subject in the middle.
+
+    In a rig, what lies beside the subject may be what is inspected, as a leak under a pump is.
+    """
+    if are_unaligned(others):
+        return True
     ours, theirs = (median(x.details.square().sum(1)) for x in (carriers, others))
     gap, (down, right) = pixel_size(place), (side // 3 for side in place.shape)
     around = editing.dilated(place, 5 * gap) & ~editing.dilated(place, 3 * gap)
     is_empty = theirs[place].mean() < EMPTY * theirs[down:-down, right:-right].mean()
-    return bool(is_empty and ours[around].mean() < UNJOINED * ours[place].mean())
+    return bool(is_empty and ours[around].mean() < UNJOINED * ours[place].mean()) and not _is_a_rig(
+        others.details[:FEW]
+    )
 
 
 def is_all_there_is(carriers: Views, masks: Tensor, others: Views) -> bool:
