@@ -15,8 +15,9 @@ from attnscope.reliance.separation import FEWEST, LEAST_SHARE
 from attnscope.reliance.trials import LocalCue, Located
 from attnscope.schema.reliance import Cue, CueKind
 
-ONLY_KNOWN = 0.3
-"""A mark that the held-out images lack must be a stamp, and be in this share of the known ones."""
+FEW_HELD_OUT, ONLY_KNOWN = 0.3, 0.6
+"""A mark that is judged on the known images must be a stamp, and be in this share of them: where too few are held out,
+and where those lack it. The search can fit one to a few known images that merely look alike."""
 COMMON, MORE_COMMON = 0.8, 1.2
 """A stamp in this share of a class ends the search. A later find must be so much more common than an earlier one."""
 ABSENT = 3
@@ -50,7 +51,8 @@ def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
     """On the held-out images where they have it, since the known ones were chosen for being alike."""
     (own, others), masks, least = held_out, mark.masks(held_out.own), LEAST_SHARE
     if _has(masks).sum() < FEWEST:
-        (own, others), masks, least = known, mark.masks(known.own), ONLY_KNOWN
+        least = FEW_HELD_OUT if _has(masks).float().mean() >= LEAST_SHARE else ONLY_KNOWN
+        (own, others), masks = known, mark.masks(known.own)
     has_it, elsewhere = _has(masks), _has(mark.masks(others))
     chance = min(elsewhere[others.classes == label].float().mean() for label in others.classes.unique())
     lead = float(has_it.float().mean() - chance)
