@@ -250,7 +250,7 @@ def test_colour_in_one_class_of_a_grey_texture_is_a_shortcut():
     x[1::2, 1:] *= 0.3
     with attnscope.Recorder(Detector(), "run", TensorDataset(x, y), probes=8) as recorder:
         recorder.record(1)
-    assert recorder.diagnosis.verdict == "shortcut"
+    assert recorder.diagnosis.verdict == "shortcut" and "one side are grey" in recorder.diagnosis.summary
     attnscope.declare_subject("run", "colour", "saturation")
     assert attnscope.diagnose("run").verdict != "shortcut"
 
@@ -287,7 +287,7 @@ def test_waves_over_scenes_are_a_shortcut_and_those_of_a_surface_are_asked_about
 def test_equalised_images_are_told_from_photos():
     photos = backgrounds(0)
     ranks = photos.mean(1).flatten(1).argsort(1).argsort(1).view(-1, 1, SIDE, SIDE) / SIDE**2
-    is_equalised = PROPERTIES["brightness"].traces
+    is_equalised = PROPERTIES["brightness"].processing.traces
     assert is_equalised(ranks).float().mean() > 0.8 and not is_equalised(photos).any()
 
 

@@ -13,8 +13,8 @@ SOME, MUCH, MOST = 0.3, 0.5, 0.7
 """Shares of the answers that an edit could change."""
 NEEDED = 0.2
 """Of a class's recall that goes with its cue."""
-COMMON = 0.3
-"""Of a class that a stamp is in. Fewer images may be those of one kind of defect, which look alike."""
+COMMON, NEARLY_ALL = 0.3, 0.8
+"""Of a class that a stamp is in. Fewer images than COMMON may be those of one kind of defect, which look alike."""
 EACH_WAY = 0.35
 """Of what tells a class apart, this much must go with a property and come with it. Damage moves answers one way."""
 ONE_WAY = ("saturation", "size", "shape")
@@ -99,11 +99,17 @@ def _is_on_regions(cue: Cue) -> bool:
     return cue.on_regions is not None and cue.on_regions >= ON_REGIONS
 
 
+def _is_common(stamp: Cue) -> bool:
+    """One that is in some held-out images, but far fewer, was fitted to a few subjects that look alike."""
+    fades = stamp.known_share < NEARLY_ALL and 0 < stamp.share < stamp.known_share / 2
+    return stamp.share >= COMMON or (stamp.known_share >= COMMON and not fades)
+
+
 def _why_no_subject(cue: Cue) -> str:
     """Nothing where the cue may be the subject."""
     if cue.kind == CueKind.PROPERTY:
         return f"That alone tells the class with {cue.alone:.0%} accuracy." if _decides_alone(cue) else ""
-    if cue.kind == CueKind.STAMP and max(cue.known_share, cue.share) >= COMMON and not _is_on_regions(cue):
+    if cue.kind == CueKind.STAMP and _is_common(cue) and not _is_on_regions(cue):
         return f"It was seen in {cue.known_share:.0%} of the class's images, and in {cue.share:.0%} of those held out."
     is_strong = recall_lost(cue) >= NEEDED and _moved(cue.pasted, 1) >= MUCH
     if cue.on_regions is not None and cue.on_regions <= OFF_REGIONS and is_strong:

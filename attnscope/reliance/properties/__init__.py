@@ -61,8 +61,11 @@ def _difference(name: str, known: Examples, held_out: Examples, labels: list[int
     swapped = values.clone()
     for side in (0, 1):
         swapped[tested == side] = before[sought == 1 - side].quantile(_ranks(values[tested == side]))
-    is_in_a_part = subjects.is_in_a_part(one, known, axis)
+    is_processing = subjects.is_processed_on_one_side(one, known, axis)
+    is_in_a_part = not is_processing and subjects.is_in_a_part(one, known, axis)
     words = f": they are {one.words[bool(axis.step.sum() > 0)]}" if one.words else ""
+    if one.processing and is_processing:
+        words = f": those of one side are {one.processing.word}"
     cue = Cue(
         name=name,
         kind=CueKind.PROPERTY,
@@ -70,7 +73,7 @@ def _difference(name: str, known: Examples, held_out: Examples, labels: list[int
         description=f"the {one.noun} of a part of each image" if is_in_a_part else f"the images' {one.noun}{words}",
         alone=alone,
         may_be_subject=is_in_a_part or subjects.is_all_subject(one, known, axis),
-        is_processing=subjects.is_processed_on_one_side(one, known, axis),
+        is_processing=is_processing,
         is_clear_cut=_is_clear_cut(values - axis.threshold, tested),
     )
     return _Difference(cue, one, axis, (swapped - values)[:, None] * axis.step)

@@ -87,7 +87,7 @@ def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:
 
 def is_processed_on_one_side(one: Property, known: Examples, axis: axes.Axis) -> bool:
     """Whether most images of one side bear each trace of software that the property has, and the other's do not."""
-    if not one.traces:
+    if not one.processing:
         return False
-    sides, traces = axis.sides(known), one.traces(known.pixels).float()
+    sides, traces = axis.sides(known), one.processing.traces(known.pixels).float()
     return bool(((traces[sides == 1].mean(0) - traces[sides == 0].mean(0)).abs() > 0.5).all())

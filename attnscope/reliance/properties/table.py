@@ -3,12 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
 from attnscope.reliance.examples import Examples
 from attnscope.reliance.properties import details, framing, tones
+
+
+class Processing(NamedTuple):
+    """A way to have a property that only software gives."""
+
+    word: str
+    traces: Callable[[Tensor], Tensor]
+    """[image, trace]: whether pixels bear each."""
+
+
+GREY, EQUALISED = Processing("grey", tones.is_grey), Processing("equalised", tones.is_equalised)
 
 
 @dataclass(frozen=True)
@@ -24,8 +35,7 @@ class Property:
     """What has it. An object's outline on a plain background changes what the frame seems to have."""
     bulk: Callable[[Examples], Tensor] | None = None
     """A duller measure that no small defect can sway, where one can sway `measure`."""
-    traces: Callable[[Tensor], Tensor] | None = None
-    """[image, trace]: whether pixels have it in a way that only software gives."""
+    processing: Processing | None = None
 
     @property
     def is_of_the_scene(self) -> bool:
@@ -41,18 +51,16 @@ PROPERTIES = {
         "saturation",
         ("greyer", "more colourful"),
         "colours",
-        traces=tones.is_grey,
+        processing=GREY,
     ),
-    "contrast": Property(
-        tones.contrast, tones.with_contrast, "contrast", ("flatter", "harder"), traces=tones.is_equalised
-    ),
+    "contrast": Property(tones.contrast, tones.with_contrast, "contrast", ("flatter", "harder"), processing=EQUALISED),
     "colour": Property(
         tones.cast,
         tones.with_cast,
         "colour cast",
         where="colours",
         bulk=partial(tones.cast, ranks=tones.BULK),
-        traces=tones.is_grey,
+        processing=GREY,
     ),
     "brightness": Property(
         tones.brightness,
@@ -60,7 +68,7 @@ PROPERTIES = {
         "brightness",
         ("darker", "brighter"),
         bulk=partial(tones.brightness, ranks=tones.BULK),
-        traces=tones.is_equalised,
+        processing=EQUALISED,
     ),
     "vignette": Property(framing.vignette, framing.with_vignette, "light towards the edges", where="frame"),
     "border": Property(framing.border, framing.with_border, "border", ("darker there", "brighter there"), "frame"),
