@@ -1,4 +1,4 @@
-"""The test's cues, which set no rule. They were written with no knowledge of the rules, and are planted as the rest."""
+"""The earlier test's cues, many of which vary as true defects do. They are planted as the rest."""
 
 import numpy as np
 from PIL import Image, ImageChops, ImageEnhance, ImageOps

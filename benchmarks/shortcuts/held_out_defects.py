@@ -1,4 +1,4 @@
-"""The test's drawn products, whose defects decide their class and are the subject."""
+"""The earlier test's drawn products, whose defects decide their class and are the subject."""
 
 import numpy as np
 from PIL import Image, ImageFilter

@@ -1,4 +1,4 @@
-"""The test's problems, which set no rule. The first two thirds of each class are for training.
+"""The earlier test's problems. The first two thirds of each class are for training.
 
 DATA/held_out holds these folders, each from a package:
 
