@@ -181,3 +181,14 @@ def test_diagnose_shows_the_step_with_the_lowest_held_out_loss(cli, runs):
     row = int(np.argmin(history["val/loss"]))
     (line,) = (x for x in cli("diagnose", runs / "vit")[1].splitlines() if "lowest held-out loss" in x)
     assert line.split()[:4:3] == [str(int(history["step"][row])), f"{history['val/loss'][row]:.3f}"]
+
+
+def test_what_imports_made_is_freed_when_the_process_ends():
+    script = (
+        "import atexit, gc\n"
+        "from attnscope.cli.importing import without_collection\n"
+        "atexit.register(lambda: print(gc.get_freeze_count()))\n"
+        "with without_collection(): pass\n"
+        "print(gc.get_freeze_count() > 0)"
+    )
+    assert python("-c", script).split() == ["True", "0"]

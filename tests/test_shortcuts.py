@@ -22,6 +22,7 @@ from attnscope.engine.inputs.source import LoadedImage
 from attnscope.models import small_models  # noqa: F401 (it registers the small models with timm)
 from attnscope.reliance import editing
 from attnscope.reliance.examples import Examples, PixelScale
+from attnscope.reliance.properties import patterns
 from attnscope.reliance.properties.table import PROPERTIES
 from tests.support import SAMPLES
 
@@ -282,6 +283,18 @@ def test_waves_over_scenes_are_a_shortcut_and_those_of_a_surface_are_asked_about
     pattern = cues["pattern"]
     assert found.verdict == verdict and pattern.may_be_subject == (verdict == "healthy") and pattern.alone > 0.95
     assert pattern.label == 1 and pattern.erased.after < 0.1 and pattern.pasted.after - pattern.pasted.before > 0.9
+
+
+@given(st.floats(4, 9), st.floats(0, 3.14), st.floats(0.1, 0.3))
+def test_a_wave_of_any_period_and_direction_is_measured_and_taken_out(period, angle, depth):
+    down, right = torch.meshgrid(torch.arange(SIDE), torch.arange(SIDE), indexing="ij")
+    plain = backgrounds(0)[:4]
+    wavy = plain * (1 + depth * torch.sin(2 * torch.pi * (down * np.cos(angle) + right * np.sin(angle)) / period))
+    before, after = (Examples(x, None, None, None, [], []) for x in (plain, wavy))
+    assert (patterns.strength(before) <= patterns.FAINTEST).all() and (patterns.strength(after) > 0.02).all()
+    has_it = torch.ones(4, dtype=torch.bool)
+    erased, _ = patterns.swapping(wavy, after, has_it, ~has_it)(np.arange(4))
+    assert (erased - plain).norm() < 0.6 * (wavy - plain).norm()
 
 
 def test_equalised_images_are_told_from_photos():

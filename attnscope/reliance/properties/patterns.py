@@ -53,14 +53,19 @@ def _amplitudes(levels: Tensor, down: Tensor, right: Tensor) -> Tensor:
     return torch.hypot(*(F.adaptive_avg_pool2d(levels * x, 4).flatten(1) for x in (phases.cos(), phases.sin())))
 
 
-def strength(examples: Examples) -> Tensor:
+def _strength(pixels: Tensor) -> Tensor:
     """[image, 1]: of its most regular wave where that is weakest, beyond a like wave in another direction."""
-    spectra = _Spectra(levels := _levels(examples.pixels))
+    spectra = _Spectra(levels := _levels(pixels))
     peaks = spectra.excess.flatten(1).argmax(1)
     down, right = (x.flatten()[peaks] for x in (spectra.down, spectra.right))
     weak, usual = _amplitudes(levels, down, right).quantile(torch.tensor([0.15, 0.5]), 1)
     turned = _amplitudes(levels, (down + right) / 2**0.5, (right - down) / 2**0.5).quantile(0.3, 1)
     return ((weak - turned) * (weak > EVEN * usual)).clamp(min=FAINTEST)[:, None]
+
+
+def strength(examples: Examples) -> Tensor:
+    """A few images at a time, since their spectra are large."""
+    return torch.cat([_strength(few) for few in examples.pixels.split(16)])
 
 
 def _layers(pixels: Tensor) -> Tensor:
