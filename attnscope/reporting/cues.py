@@ -46,22 +46,8 @@ def table(evidence: Evidence, only_relied_on: bool = False, label: int | None = 
         for cue in cues
         if (shortcuts.is_relied_on(cue) or not only_relied_on) and label in (None, cue.label)
     ]
-    return (
-        (
-            [
-                "Cue",
-                "Class",
-                "Seen in",
-                "Erased: points beyond control",
-                "Pasted: points beyond control",
-                "Score without",
-                "",
-            ],
-            rows,
-        )
-        if rows
-        else None
-    )
+    effects = [f"{edit}: points beyond control" for edit in ("Erased", "Pasted")]
+    return (["Cue", "Class", "Seen in", *effects, "Score without", ""], rows) if rows else None
 
 
 def extent(evidence: Evidence) -> str:

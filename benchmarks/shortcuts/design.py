@@ -10,8 +10,9 @@ from benchmarks.shortcuts.blind import problems as blind_problems
 SMALL = ("resnet_mini", "vit_mini", "hybrid_mini")
 PRETRAINED = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
 MODEL_MIX = (*SMALL, SMALL[0], SMALL[1], SMALL[0], PRETRAINED[0], *SMALL, SMALL[0], SMALL[1], PRETRAINED[1])
-CUES = cues.CUES | held_out_cues.CUES | blind_cues.CUES
-KINDS = held_out_cues.KINDS | blind_cues.KINDS
+_WITH_KINDS = [(cue, kind) for x in (held_out_cues, blind_cues) for kind, group in x.BY_KIND.items() for cue in group]
+CUES = cues.CUES | {cue.__name__: cue for cue, _ in _WITH_KINDS}
+KINDS = {cue.__name__: kind for cue, kind in _WITH_KINDS}
 PROBLEMS = problems.PROBLEMS | held_out_problems.PROBLEMS | blind_problems.PROBLEMS
 
 

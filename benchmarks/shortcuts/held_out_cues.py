@@ -173,5 +173,3 @@ BY_KIND = {
     "bands": (info_strip, guide_rail, flicker, fold),
     "global cues": (equalised, side_lit, infrared, moire),
 }
-KINDS = {cue.__name__: kind for kind, cues in BY_KIND.items() for cue in cues}
-CUES = {cue.__name__: cue for cues in BY_KIND.values() for cue in cues}

@@ -23,7 +23,7 @@ def shuffled(files, part=FIRST):
     return [files[n] for n in np.random.default_rng(0).permutation(len(files))[part]]
 
 
-def _cifar(root, *names, part=FIRST):
+def cifar(root, *names, part=FIRST):
     return [opened(shuffled((root / "cifar10" / "train" / name).iterdir(), part)) for name in names]
 
 
@@ -34,16 +34,16 @@ def fashion(root, *kinds, part=FIRST):
 
 
 def pets(root):
-    return _cifar(root, "dog", "cat")
+    return cifar(root, "dog", "cat")
 
 
 def outdoors(root):
     """Their colours alone say much."""
-    return _cifar(root, "horse", "ship", "frog")
+    return cifar(root, "horse", "ship", "frog")
 
 
 def objects(root):
-    return _cifar(root, *sorted((x.name for x in (root / "cifar10" / "train").iterdir()), key=lambda name: name[::-1]))
+    return cifar(root, *sorted((x.name for x in (root / "cifar10" / "train").iterdir()), key=lambda name: name[::-1]))
 
 
 def tops(root):
@@ -143,11 +143,11 @@ def parts(root, seed=1):
 
 
 def vehicles(root):
-    return _cifar(root, "truck", "automobile")
+    return cifar(root, "truck", "automobile")
 
 
 def wildlife(root):
-    return _cifar(root, "bird", "deer", "airplane")
+    return cifar(root, "bird", "deer", "airplane")
 
 
 def _digits(*wanted):
@@ -165,7 +165,7 @@ def other_digits(root):
 
 
 def transport(root):
-    return _cifar(root, "airplane", "ship")
+    return cifar(root, "airplane", "ship")
 
 
 def accessories(root):
@@ -233,15 +233,15 @@ def faces(root):
 
 
 def hooves(root):
-    return _cifar(root, "horse", "deer", part=LATER)
+    return cifar(root, "horse", "deer", part=LATER)
 
 
 def pond(root):
-    return _cifar(root, "frog", "bird", part=LATER)
+    return cifar(root, "frog", "bird", part=LATER)
 
 
 def harbour(root):
-    return _cifar(root, "ship", "automobile", "cat", part=LATER)
+    return cifar(root, "ship", "automobile", "cat", part=LATER)
 
 
 def coats(root):

@@ -129,22 +129,21 @@ class FixedMark:
     def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
         if not is_clear_cut(self._scores(carriers), self._scores(others)):
             return False
-        ours, theirs = (x.details.mean(0)[:, self.extent].flatten() for x in (carriers, others))
-        if shapes.is_a_ring(self.extent) or F.cosine_similarity(ours, theirs, 0) > ONLY_STRONGER:
+        ours, theirs = carriers.details.mean(0), others.details.mean(0)
+        likeness = F.cosine_similarity(ours[:, self.extent].flatten(), theirs[:, self.extent].flatten(), 0)
+        if shapes.is_a_ring(self.extent) or likeness > ONLY_STRONGER:
             return False
         sharp, soft = (edges.wobble(carriers) for edges in self.edges)
-        if min(sharp, soft) <= EXACT:
+        if (wobble := min(sharp, soft)) <= EXACT:
             return True
         near, is_in_margin = editing.dilated(self.core, 1), shapes.is_in_margin(self.core.nonzero(), self.core)
-        is_a_thing = (
-            min(sharp, soft) <= LOOSE and self.extent.float().mean() <= SMALL and shapes.is_a_strip(self.extent)
-        )
+        is_a_thing = wobble <= LOOSE and self.extent.float().mean() <= SMALL and shapes.is_a_strip(self.extent)
         if is_a_thing and is_in_margin and scenes.is_no_place_for_the_subject(carriers, self.extent, others):
             return True
-        template = carriers.details.mean(0) - others.details.mean(0)
+        template = ours - theirs
         is_writing = shapes.form(template, near, pixel_size(near)) == "writing"
         if is_in_margin and is_writing and shapes.is_a_strip(self.core):
-            return min(sharp, soft) < 1
+            return wobble < 1
         colour = carriers.pixels.flatten(2)[:, :, (length(template) * near).argmax()].median(0).values
         if scenes.is_part_of_a_silhouette(carriers, others, colour, self.extent, is_in_margin):
             return False

@@ -140,9 +140,9 @@ class MovingMark:
         colour = colours[steadiest.indices[0]]
         is_near_an_edge = shapes.is_in_margin(self.steady.nonzero() + usual - reach, others.pixels)
         is_in_margin = is_near_an_edge and drift <= ONE_PLACE
-        form = shapes.form(median(aligned.details), near, pixel_size(others.pixels))
         if is_near_an_edge and drift <= ONE_CORNER and scenes.are_unaligned(others):
             return True
+        form = shapes.form(median(aligned.details), near, pixel_size(others.pixels))
         if form != "writing" and scenes.keeps_to_the_middle(masks):
             return False
         if form == "writing" and (is_in_margin or (is_near_an_edge and drift < ANYWHERE and colour_spread <= OPAQUE)):

@@ -64,18 +64,22 @@ def is_in_a_part(one: Property, known: Examples, axis: axes.Axis) -> bool:
     return lead < IN_A_CORNER and _lead(measures.quantile(0.5, 0), known, axis) < IN_MOST_CORNERS
 
 
+def _is_usual(has_it: Tensor, known: Examples, axis: axes.Axis) -> list[bool]:
+    """For each side, whether most of its images have it."""
+    sides = axis.sides(known)
+    return [bool(has_it[sides == side].float().mean() > 0.5) for side in (0, 1)]
+
+
 def _is_a_texture(known: Examples, axis: axes.Axis) -> bool:
     """Whether most images of either side are."""
-    is_even = tones.is_a_texture(known.pixels).numpy()
-    return any(is_even[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
+    return any(_is_usual(tones.is_a_texture(known.pixels), known, axis))
 
 
 def are_scenes(known: Examples, axis: axes.Axis) -> bool:
     """Whether the images of both sides show more than a surface or one object, whose own pattern it may be."""
     if _is_a_texture(known, axis) or _has_a_plain_background(known.pixels):
         return False
-    is_varied = (tones.coarse_deviation(known.pixels) >= SCENE).numpy()
-    return all(is_varied[axis.sides(known) == side].mean() > 0.5 for side in (0, 1))
+    return all(_is_usual(tones.coarse_deviation(known.pixels) >= SCENE, known, axis))
 
 
 def is_all_subject(one: Property, known: Examples, axis: axes.Axis) -> bool:

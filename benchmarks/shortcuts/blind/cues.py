@@ -188,5 +188,3 @@ BY_KIND = {
     "bands": (heart_trace, hazard_tape, collimator, cage_bar),
     "global cues": (black_corners, flash, vivid, denoised),
 }
-KINDS = {cue.__name__: kind for kind, cues in BY_KIND.items() for cue in cues}
-CUES = {cue.__name__: cue for cues in BY_KIND.values() for cue in cues}

@@ -29,7 +29,7 @@ from benchmarks.shortcuts import problems
 from benchmarks.shortcuts.blind.defects import apples, eggs, planks, welds
 from benchmarks.shortcuts.cues import SIDE
 from benchmarks.shortcuts.held_out_problems import HELD_OUT, TRAIN
-from benchmarks.shortcuts.problems import PER_CLASS, opened, shuffled
+from benchmarks.shortcuts.problems import PER_CLASS, shuffled
 
 
 def _patch(photo, x, y, side, turns=0):
@@ -130,7 +130,7 @@ def cellularity(root):
 
 
 def _cifar_pair(root, *names):
-    return [opened(shuffled((root / "cifar10" / "train" / name).iterdir(), slice(-PER_CLASS, None))) for name in names]
+    return problems.cifar(root, *names, part=slice(-PER_CLASS, None))
 
 
 def meadow(root):
