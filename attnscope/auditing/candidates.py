@@ -73,7 +73,7 @@ def _filters(transforms: bytes) -> np.ndarray:
     down, right = np.array(FREQUENCIES).T
     along_x, along_y = (np.cos(np.pi / 2 * (z[..., None] + 1) * np.arange(down.max() + 1)) for z in (x, y))
     waves = window * along_x[..., right] * along_y[..., down] * np.hypot(down, right)
-    return (waves - window * waves.sum(0) / window.sum(0)).astype(np.float32)
+    return np.ascontiguousarray(waves - window * waves.sum(0) / window.sum(0), np.float32)
 
 
 @cache
