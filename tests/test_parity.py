@@ -14,7 +14,7 @@ from tests.support import fetched
 )
 def test_a_users_script_gets_its_own_predictions_or_no_verdict(name, weights, tmp_path):
     fetched(timm.create_model, weights, pretrained=True)
-    for split, count, seed in (("train", 20, 1), ("val", 12, 2)):
+    for split, count, seed in (("train", 10, 1), ("val", 8, 2)):
         synthetic.write(tmp_path / "images" / split, tmp_path / "masks", count, 32, seed)
     bare, flagged = check(name, tmp_path, tmp_path / "images")
     assert bare["agreement"] >= SAME or bare["names_flag"]

@@ -167,9 +167,9 @@ def test_an_interrupted_capture_resumes_where_it_stopped(monkeypatch):
     close(run.load().logits, attnscope.capture(SAMPLES / "ckpt.pt", SAMPLES / "images").logits)
 
 
-def test_two_ranks_write_the_run_that_one_process_would(data):
-    python("-m", "attnscope", "capture", SAMPLES / "ckpt.pt", data, "--out", "two", "--device", "cpu", ranks=2)
-    one = attnscope.capture_run(SAMPLES / "ckpt.pt", data, stability="quick", device="cpu")
+def test_two_ranks_write_the_run_that_one_process_would(data, runs):
+    python("-m", "attnscope", "capture", runs / "vit" / "last.pt", data, "--out", "two", "--device", "cpu", ranks=2)
+    one = attnscope.capture_run(runs / "vit" / "last.pt", data, stability="quick", device="cpu")
     for split in ("train", "val"):
         shared = attnscope.open_run("two").load(split=split)
         for name, values in one.load(split=split).arrays.items():

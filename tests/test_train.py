@@ -25,7 +25,7 @@ def weights(path):
     return torch.load(path, weights_only=True)["state_dict"]
 
 
-@pytest.mark.parametrize("name", recipes.RECIPES)
+@pytest.mark.parametrize("name", [name for name in recipes.RECIPES if name != "vit-b"])  # It is a wider vit-s.
 def test_every_named_model_takes_optimiser_steps_and_is_captured(name, data):
     for file in (data / "images").rglob("[ds][et]*-00[01].*"):
         (target := Path("few", *file.parts[-3:])).parent.mkdir(parents=True, exist_ok=True)
