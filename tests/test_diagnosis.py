@@ -87,6 +87,17 @@ def test_onset_best_step_and_the_flag_to_stop_on(capsys):
     assert capsys.readouterr().err.count("Overfitting") == 1
 
 
+def test_a_warning_that_no_longer_holds_is_taken_back_at_the_end(capsys):
+    train, val, model = answered(1.0), answered(1.0), Reader()
+    val.tensors[0][:40, 2] += 1
+    with Recorder(model, "run", train, val) as recorder:
+        for step, leaning in enumerate([6, 0]):
+            model.head.weight.data = torch.tensor([[4, 0, leaning], [0, 4, 0.0]])
+            recorder.record(step)
+    warning, last = " ".join(capsys.readouterr().err.split()).split("attnscope, step 1. ")
+    assert "Overfitting" in warning and last == "No longer found: overfitting, memorised class. The verdict is healthy."
+
+
 def shaped(kind):
     model = vit(depth=1)
     weight, bias = (x.data.view(3, 64, -1) for x in model.blocks[0].attn.qkv.parameters())

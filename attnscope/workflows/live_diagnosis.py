@@ -20,6 +20,8 @@ PATIENCE = 3
 class LiveDiagnosis:
     def __init__(self, quiet: bool) -> None:
         self._quiet, self._said = quiet, set[str]()
+        self._warnings: dict[str, str] = {}
+        """The titles of the findings that were printed here, by name."""
         self.diagnosis: Diagnosis | None = None
         self.should_stop = False
         self._audit: Audit | None = None
@@ -40,6 +42,15 @@ class LiveDiagnosis:
         for finding in found.findings:
             if finding.is_urgent and finding.name not in self._said and not self._quiet:
                 self._said.add(finding.name)
+                self._warnings[finding.name] = finding.title
                 text = f"attnscope, step {found.step}. {finding.title}: {finding.message} {finding.next_step}"
                 console.print(text, style="yellow")
         return found
+
+    def conclude(self, evidence: Evidence) -> None:
+        """At the run's end, when a warning about an earlier step must not be the last word."""
+        found = self.assess(evidence)
+        holding = {finding.name for finding in found.findings}
+        if past := [title.lower() for name, title in self._warnings.items() if name not in holding]:
+            text = f"attnscope, step {found.step}. No longer found: {', '.join(past)}. The verdict is {found.verdict}."
+            console.print(text)

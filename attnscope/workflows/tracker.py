@@ -141,11 +141,11 @@ class Tracker:
         """That part of `run_checks` which needs no weights."""
         sources = {name: split.whole for name, split in self.splits.items()}
         self.writer.add_audit(image_audit.of_sources(sources, self.info.task, torch.device("cpu"), progress=False))
-        self.live.assess(Evidence.of(Run(self.path), max(self.writer.entries)))
+        self.live.conclude(Evidence.of(Run(self.path), max(self.writer.entries)))
 
     def run_checks(self, weights: snapshots.Snapshot | None = None, progress: bool = False) -> None:
         """Those that a run ends with. The model, or else `weights`, must be that of the last step."""
         with self.job(closing.PASSES, weights) as job:
             sources = {name: split.whole for name, split in self.splits.items()}
             closing.run_checks(job, self.writer, sources, progress)
-        self.live.assess(Evidence.of(Run(self.path), max(self.writer.entries)))
+        self.live.conclude(Evidence.of(Run(self.path), max(self.writer.entries)))
