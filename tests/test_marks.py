@@ -104,6 +104,11 @@ def thumb(image, random):
     pen(image).rounded_rectangle((int(random.integers(80, 86)), top, DRAWN + 9, top + 14), 7, (light, 150, 120))
 
 
+def vivid_dot(image, random):
+    (x, y), reach = random.uniform(8, 88, 2).tolist(), random.uniform(5, 6.5)
+    pen(image).ellipse((x - reach, y - reach, x + reach, y + reach), (255, 0, 200))
+
+
 def watermark(image, random):
     pen(image).text((6, 36), "DRAFT", (255, 255, 255, 140), ImageFont.load_default(26), stroke_width=0.6)
 
@@ -120,6 +125,7 @@ def tag(image, random):
         (clouds, turned_tick),
         (clouds, number_by_hand),
         (clouds, ring),
+        (light_and_shade, vivid_dot),
         (glow_on_black, thumb),
         (blob_on_black, watermark),
         (blob_on_black, moving_line),
@@ -131,8 +137,15 @@ def test_what_is_laid_over_the_images_is_a_stamp(scene, plant):
     assert found.cue.kind == "stamp" and covered > 0.8
 
 
+def test_vivid_spots_of_several_sizes_on_an_even_surface_are_no_stamp():
+    def paint(random):
+        return Image.fromarray(random.normal((120, 150, 175), 3, (DRAWN, DRAWN, 3)).astype(np.uint8))
+
+    assert planted(paint, vivid_dot)[0].cue.kind == "patch"
+
+
 def test_a_thing_at_the_edge_of_unaligned_scenes_is_a_stamp():
-    """It shifts from image to image, so its masks need hold only most of it."""
+    """It changes from image to image, so it is located in only most of them."""
     found, covered = planted(light_and_shade, thumb)
     assert found.cue.kind == "stamp" and covered > 0.5
 

@@ -332,6 +332,12 @@ def test_a_plain_background_beside_a_straight_object_is_no_padding():
     assert shares.tolist() == [0.5, 0]
 
 
+def test_padding_is_seen_around_a_dull_picture_of_nearly_its_colour():
+    pixels = 0.45 + 0.12 * torch.rand(1, 3, SIDE, SIDE)
+    pixels[..., :6, :] = pixels[..., -6:, :] = 0.45
+    assert PROPERTIES["padding"].measure(Examples(pixels, None, None, None, [], []))[0, :2].tolist() == [0.25, 0]
+
+
 def write_files(root, plant, mask=None):
     for split, seed in (("train", 1), ("val", 2)):
         for n, (image, label) in enumerate(zip(*images(plant, seed), strict=True)):

@@ -15,20 +15,23 @@ from attnscope.schema.preprocess import Preprocess
 from attnscope.tasks import Task
 
 PICTURE_SIDE = 128
+ENDS = (0.002, 0.998)
 FAINT = 0.1
 """Values that span less than this share of their scale are stretched."""
 TINTED = 0.8
 """In photos, and under the usual normalisations, each channel spans more than this share of the widest."""
 
 
-def _share_a_scale(values: Tensor) -> bool:
-    """Of [channel, pixel] values. Channels that were normalised alike take the very same values.
+def _ends(values: np.ndarray) -> np.ndarray:
+    """[2, channel or 1]: the low and the high end of each channel's values, or of all if they share a scale.
 
-    Colours whose spans differ are those of a tinted scene, in which a span for each would make grey vivid.
+    Channels that were normalised alike take the very same values. Colours whose spans differ are those of a tinted
+    scene, in which a span for each would make grey vivid.
     """
-    spans = np.diff(np.quantile(values.numpy(), [0.002, 0.998], 1), axis=0)
-    is_tinted = len(values) == 3 and spans.min() < TINTED * spans.max()
-    return bool(is_tinted or np.isin(values[0].numpy(), values[-1].numpy()).mean() > 0.5)
+    low, high = ends = np.quantile(values, ENDS, 1)
+    is_tinted = len(values) == 3 and (high - low).min() < TINTED * (high - low).max()
+    is_shared = is_tinted or np.isin(values[0], values[-1]).mean() > 0.5
+    return np.quantile(values, ENDS)[:, None] if is_shared else ends
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,7 @@ class PixelScale:
                 is_8_bit = levels.min() > -1 and levels.max() < 256 and (levels - levels.round()).abs().mean() < 0.05
                 if (is_known or is_8_bit) and levels.max() - levels.min() > 255 * FAINT:
                     return cls(mean[..., None], std[..., None], preprocess.bgr)
-        spanned = few.flatten()[None] if _share_a_scale(few) else few
-        low, high = torch.from_numpy(np.quantile(spanned.numpy(), [0.002, 0.998], 1)).float()[..., None, None]
+        low, high = torch.from_numpy(_ends(few.numpy())).float()[..., None, None]
         if low.min() >= 0 and high.max() <= 1 and (high - low).max() > FAINT:
             return cls(torch.zeros(1, 1, 1), torch.ones(1, 1, 1), preprocess.bgr)
         std = 1 / (high - low).where(high > low, 1)

@@ -23,8 +23,8 @@ def place_of(masks: Tensor) -> str:
     if shared.sum() <= masks.sum() / len(masks) / 4:
         return ""
     places = (shared.nonzero() + 0.5) / torch.tensor(shared.shape)
-    if (places.amax(0) - places.amin(0)).min() > 0.9 and not shared[len(shared) // 2, shared.shape[1] // 2]:
-        return "border"
+    if (places.amax(0) - places.amin(0)).min() > 0.9:
+        return "" if shared[len(shared) // 2, shared.shape[1] // 2] else "border"
     down, right = (3 * places.mean(0)).long().tolist()
     return PLACES[down][right]
 

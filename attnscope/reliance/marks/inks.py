@@ -9,7 +9,8 @@ from torch import Tensor
 
 from attnscope.reliance import editing
 from attnscope.reliance.marks import scenes, shapes
-from attnscope.reliance.marks.views import Views, length, median, pixel_size, variation
+from attnscope.reliance.marks.views import Views, length, median, peaks, pixel_size, variation
+from attnscope.reliance.properties import tones
 from attnscope.reliance.separation import is_clear_cut, threshold_between
 
 ANGLES = 2 * torch.pi * (torch.arange(12)[:, None] / 12 - torch.arange(3) / 3)
@@ -19,7 +20,7 @@ VIVID = 0.3
 """A colour's distance from grey. Pure red has 0.82, and less where a stroke is thinner than a pixel."""
 SAME_COLOUR, LARGEST = 0.15, 0.08
 SAME_AREA = {True: 0.07, False: 0.2}
-"""By whether its shape is simple. Spots and straight lines of many sizes are what true defects look like.
+"""By whether it is a spot or a straight line on a surface that was photographed in colour, as true defects are.
 A loop, as a pen draws around a finding, may have any size."""
 
 
@@ -50,20 +51,25 @@ class Ink:
 
     def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
         amounts = self._amounts(carriers)
-        peaks, places = amounts.flatten(1).max(1)
-        colours = carriers.pixels.flatten(2)[torch.arange(len(carriers)), :, places]
-        if peaks.median() < VIVID or length(colours - median(colours), 1).median() > SAME_COLOUR:
+        strengths, places = amounts.amax((1, 2)), peaks(amounts)
+        if not is_clear_cut(strengths, self._amounts(others).amax((1, 2))):
             return False
-        if not is_clear_cut(peaks, self._amounts(others).amax((1, 2))):
+        if shapes.is_in_margin(places, amounts) and scenes.keeps_to_a_corner(places, others):
+            return True
+        colours = carriers.pixels[torch.arange(len(carriers)), :, *places.T]
+        if strengths.median() < VIVID or length(colours - median(colours), 1).median() > SAME_COLOUR:
             return False
         if scenes.keeps_to_the_middle(masks) or scenes.is_all_there_is(carriers, masks, others):
             return False
-        inked = amounts > 0.4 * peaks[:, None, None]
+        inked = amounts > 0.4 * strengths[:, None, None]
         strokes = torch.stack([shapes.joined_to(x == x.max(), ink) for x, ink in zip(amounts, inked, strict=True)])
         is_simple = 2 * sum(map(shapes.is_simple, strokes)) > len(strokes)
-        varies = min(variation((amounts * x).sum((1, 2)) / peaks) for x in (strokes, inked))
+        varies = min(variation((amounts * x).sum((1, 2)) / strengths) for x in (strokes, inked))
+        is_on_a_surface = not (scenes.are_unaligned(others) or tones.is_grey(others.pixels).all())
         is_loop = 2 * sum(map(shapes.is_a_loop, strokes)) > len(strokes)
-        return (is_loop or varies <= SAME_AREA[is_simple]) and bool(strokes.float().mean() <= LARGEST)
+        return (is_loop or varies <= SAME_AREA[is_simple and is_on_a_surface]) and bool(
+            strokes.float().mean() <= LARGEST
+        )
 
 
 def marks(own: Views, others: Views) -> Iterator[Ink]:

@@ -18,6 +18,7 @@ from attnscope.reliance.marks.views import (
     difference,
     length,
     median,
+    peaks,
     pixel_size,
     some_pixels,
     variation,
@@ -34,12 +35,14 @@ STRONG = 0.5
 LEAST_LIKENESS, SAME_DETAIL, NEARLY_IDENTICAL = 0.5, 0.75, 0.88
 """Of a mark's fine detail from image to image. Changing digits and busy backgrounds lower it."""
 OPAQUE, IDENTICAL_COLOUR = 0.15, 0.05
-ONE_PLACE, ONE_CORNER, ANYWHERE = 0.06, 0.15, 0.25
-"""Shares of the side by which a mark drifts if it keeps its place, if it is put there by hand, and if it has none."""
+ONE_PLACE, ANYWHERE = 0.06, 0.25
+"""Shares of the side by which a mark drifts if it keeps its place, and if it has none."""
 OTHER_INK = 0.5
 """Two opaque colours so far apart are printed."""
 LIMITS = {"scratch": (0.06, 0.08), "shape": (0.2, 0.25), "writing": (torch.inf, 0.35)}
 """How far the colour and the area of a mark that moves may vary. A spot is held to a scratch's: both may be defects."""
+LIMITS_IN_SCENES = {"scratch": (0.5, 0.12), "shape": (0.2, 0.35), "writing": (torch.inf, torch.inf)}
+"""Unaligned scenes show through thin strokes, and few things in them keep one size from image to image."""
 
 
 def _reach(pixels: Tensor) -> int:
@@ -56,11 +59,6 @@ def _around(pixels: Tensor, places: Tensor, reach: int) -> Tensor:
 
 def _aligned(images: Views, places: Tensor, reach: int) -> Views:
     return Views(_around(images.pixels, places, reach), _around(images.details, places, reach), images.classes)
-
-
-def _peaks(scores: Tensor) -> Tensor:
-    """[image, 2], of [image, y, x]."""
-    return torch.stack(torch.unravel_index(scores.flatten(1).argmax(1), scores.shape[1:]), 1)
 
 
 class _Windows:
@@ -127,20 +125,20 @@ class MovingMark:
         return masks[:, reach:-reach, reach:-reach]
 
     def is_stamp(self, carriers: Views, masks: Tensor, others: Views) -> bool:
-        places, reach = _peaks(_Windows(carriers.details).likeness(self.template)), len(self.extent) // 2
+        places, reach = peaks(_Windows(carriers.details).likeness(self.template)), len(self.extent) // 2
         aligned, usual, near = _aligned(carriers, places, reach), median(places), editing.dilated(self.steady, 1)
         if self.is_one_of_many or (likeness := _same_detail(aligned, self.steady)) < LEAST_LIKENESS:
             return False
         if scenes.is_all_there_is(carriers, masks, others):
             return False
-        drift = float(((places - usual).abs().amax(1) / min(others.pixels.shape[2:])).quantile(0.8))
+        drift = shapes.drift(places, others.pixels)
         varies = _unsteadiness(aligned.pixels, others.pixels).where(near, torch.inf).flatten()
         steadiest = varies.topk(max(int(self.steady.sum()) // 4, 3), largest=False)
         colour_spread, colours = float(steadiest.values.mean()), median(aligned.pixels).flatten(1).T
         colour = colours[steadiest.indices[0]]
         is_near_an_edge = shapes.is_in_margin(self.steady.nonzero() + usual - reach, others.pixels)
         is_in_margin = is_near_an_edge and drift <= ONE_PLACE
-        if is_near_an_edge and drift <= ONE_CORNER and scenes.are_unaligned(others):
+        if is_near_an_edge and scenes.keeps_to_a_corner(places, others):
             return True
         form = shapes.form(median(aligned.details), near, pixel_size(others.pixels))
         if form != "writing" and scenes.keeps_to_the_middle(masks):
@@ -169,7 +167,7 @@ class MovingMark:
             form = "shape" if form == "writing" and likeness >= SAME_DETAIL else "scratch"
         elif form == "writing" and (shapes.is_a_loop(shape) or likeness < SAME_DETAIL):
             form = "shape"  # A cell's wall, or a bent wire at any angle, has thin strokes too.
-        colour_limit, area_limit = LIMITS[form]
+        colour_limit, area_limit = (LIMITS_IN_SCENES if scenes.are_unaligned(others) else LIMITS)[form]
         return colour_spread <= colour_limit and variation(ink.sum((1, 2))) <= area_limit
 
 
@@ -205,7 +203,7 @@ def _matches(template: Tensor, ours: _Windows, theirs: _Windows, classes: Tensor
     if (threshold := threshold_between(best, usual, classes)) is None:
         return None
     has_it = best > threshold
-    return _Matches(threshold, has_it, _peaks(scores)[has_it], best[~has_it], usual)
+    return _Matches(threshold, has_it, peaks(scores)[has_it], best[~has_it], usual)
 
 
 def _refined(seed: Tensor, own: Views, others: Views, ours: _Windows, theirs: _Windows) -> MovingMark | None:
@@ -231,7 +229,7 @@ def marks(own: Views, others: Views, heat: Tensor | None) -> Iterator[MovingMark
     weighed = [energy]
     if heat is not None:
         weighed.append(energy * F.adaptive_avg_pool2d(heat[:SEEDED_IMAGES], (details.shape[2], details.shape[3])))
-    seeds = torch.cat([_around(details, _peaks(x), reach) for x in weighed])
+    seeds = torch.cat([_around(details, peaks(x), reach) for x in weighed])
     ours, theirs = (
         _Windows(x.details[:count]).best_likeness(seeds) for x, count in zip((own, others), TRIED_ON, strict=True)
     )

@@ -23,6 +23,8 @@ VARIED, ALIGNED = 0.08, 0.35
 """The deviation of a place's level from scene to scene, and the share of its square that a mean scene may have."""
 EMPTY, UNJOINED = 0.35, 0.08
 """A background has at most this share of the subject's fine detail, and what surrounds a lone thing this of its own."""
+ONE_CORNER = 0.15
+"""The share of a side by which a thing drifts that is put in its place by hand."""
 TEXT = 1.7
 """A line of text is so much longer than it is tall."""
 
@@ -56,6 +58,11 @@ def are_unaligned(images: Views) -> bool:
     coarse = coarse - coarse.mean((1, 2), keepdim=True)
     variance = coarse.var(0).median()
     return bool(variance >= VARIED**2 and coarse.mean(0).var() <= ALIGNED * variance)
+
+
+def keeps_to_a_corner(places: Tensor, others: Views) -> bool:
+    """Whether something near an edge has about one of these [image, 2] places in unaligned scenes."""
+    return shapes.drift(places, others.pixels) <= ONE_CORNER and are_unaligned(others)
 
 
 def is_no_place_for_the_subject(carriers: Views, place: Tensor, others: Views) -> bool:

@@ -71,6 +71,12 @@ def is_in_margin(places: Tensor, images: Tensor) -> bool:
     return bool(((shares - 0.5).abs().amax(1) > 0.5 - MARGIN).float().mean() >= 0.7)
 
 
+def drift(places: Tensor, images: Tensor) -> float:
+    """The share of the side within which most of a mark's [image, 2] places are of their usual one."""
+    distances = (places - places.median(0).values).abs().amax(1)
+    return float((distances / min(images.shape[-2:])).quantile(0.8))
+
+
 def between(edges: Tensor) -> Tensor:
     """[..., y, x]: what has an edge on both sides of it, along its row or its column."""
     rows, columns = ((edges.cumsum(n) > 0) & (edges.flip(n).cumsum(n) > 0).flip(n) for n in (-1, -2))

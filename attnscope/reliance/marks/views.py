@@ -68,6 +68,11 @@ def median(values: Tensor) -> Tensor:
     return torch.from_numpy(np.sort(values.movedim(0, -1).contiguous().numpy())[..., (len(values) - 1) // 2].copy())
 
 
+def peaks(scores: Tensor) -> Tensor:
+    """[image, 2], of [image, y, x]."""
+    return torch.stack(torch.unravel_index(scores.flatten(1).argmax(1), scores.shape[1:]), 1)
+
+
 def scatter(images: Tensor) -> Tensor:
     """[y, x]: the variance among [image, channel, y, x] values, summed over the channels."""
     return (images - images.mean(0)).square().sum((0, 1)) / max(len(images) - 1, 1)

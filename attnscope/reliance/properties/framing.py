@@ -56,13 +56,18 @@ def _bars(image: Tensor) -> list[int]:
     A colour that goes on in the middle is an object's plain background.
     """
     distance, found = (image - image[:, :1, :1]).abs().amax(0), []
-    is_plain = distance < 12 * FLOOR
-    for shares in (is_plain.float().mean(1), is_plain.float().mean(0)):
-        for inwards in (shares, shares.flip(0)):
-            depth = int((inwards > 0.9).cumprod(0).sum())
-            found.append(depth if depth + 1 < len(inwards) / 2 and inwards[depth + 1] < 0.2 else 0)
-    middle, noise = distance[~_rim(image[None], 0.3)], distance[is_plain].quantile(0.75)
-    return [0] * 4 if (middle < 1.5 * FLOOR + 2 * noise).float().mean() > 0.08 else found
+    plain_lines = [x for x in (distance[0], distance[:, 0]) if x.quantile(0.9) < 12 * FLOOR]
+    if not plain_lines:
+        return [0] * 4
+    # A dull picture comes near the bars' colour, so the tolerance follows its contrast.
+    noise, contrast = torch.cat(plain_lines).quantile(0.75), distance.max()
+    has_the_colour = distance < max(1.5 * FLOOR + 2 * noise, contrast / 30)
+    for axis in (1, 0):
+        shares = torch.stack([(distance < 12 * FLOOR).float().mean(axis), has_the_colour.float().mean(axis)])
+        for nearly, exactly in (shares, shares.flip(1)):
+            depth = int((nearly > 0.9).cumprod(0).sum())
+            found.append(depth if depth + 1 < len(nearly) / 2 and exactly[depth + 1] < 0.2 else 0)
+    return [0] * 4 if has_the_colour[~_rim(image[None], 0.3)].float().mean() > 0.08 else found
 
 
 def _padding_of(image: Tensor) -> Tensor:
