@@ -144,6 +144,20 @@ def test_vivid_spots_of_several_sizes_on_an_even_surface_are_no_stamp():
     assert planted(paint, vivid_dot)[0].cue.kind == "patch"
 
 
+@pytest.mark.parametrize(
+    ("boxes", "place"),
+    [
+        ([(4, 4, 16, 16)], "at the top left"),
+        ([(4, 4, 16, 16), (80, 80, 92, 92)], "at the top left and the bottom right"),
+        ([(x, y, x + 10, y + 10) for x in (4, 82) for y in (4, 82)], "in several places"),
+        ([(0, 0, 96, 4), (0, 92, 96, 96), (0, 0, 4, 96), (92, 0, 96, 96)], "at the border"),
+    ],
+)
+def test_a_mark_is_said_to_be_where_its_parts_are(boxes, place):
+    found, _ = planted(clouds, lambda image, _: [image.paste("white", box) for box in boxes])
+    assert found.cue.description == f"a recurring mark, {place}"
+
+
 def test_a_thing_at_the_edge_of_unaligned_scenes_is_a_stamp():
     """It changes from image to image, so it is located in only most of them."""
     found, covered = planted(light_and_shade, thumb)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,20 +14,27 @@ from attnscope.schema.reliance import Cue, CueKind
 SIDE = 1 / 4
 """Of a patch, as a share of the image's."""
 KINDS, FEWEST = 2, 6
-ONE_PLACE = 0.7
+ONE_PLACE, MOST_PLACES = 0.7, 2
 PLACES = (("top left", "top", "top right"), ("left", "centre", "right"), ("bottom left", "bottom", "bottom right"))
 
 
+def _ninth(mask: np.ndarray) -> str:
+    down, right = (3 * (np.argwhere(mask).mean(0) + 0.5) / mask.shape).astype(int)
+    return PLACES[down][right]
+
+
 def place_of(masks: Tensor) -> str:
-    """Where most of the [image, y, x] masks lie, in words, if they keep to one place."""
-    shared = masks.float().mean(0) >= ONE_PLACE
+    """Where most of the [image, y, x] masks lie, in words, if they keep their place."""
+    shared = (masks.float().mean(0) >= ONE_PLACE).numpy()
     if shared.sum() <= masks.sum() / len(masks) / 4:
         return ""
-    places = (shared.nonzero() + 0.5) / torch.tensor(shared.shape)
-    if (places.amax(0) - places.amin(0)).min() > 0.9:
-        return "" if shared[len(shared) // 2, shared.shape[1] // 2] else "border"
-    down, right = (3 * places.mean(0)).long().tolist()
-    return PLACES[down][right]
+    numbers, count = scipy.ndimage.label(shared)
+    ninths = dict.fromkeys(_ninth(numbers == number) for number in range(1, count + 1))
+    if len(ninths) > MOST_PLACES:
+        return "in several places"
+    if count == 1 and min(shared.any(axis).mean() for axis in (0, 1)) > 0.9:
+        return "all over the image" if shared[len(shared) // 2, shared.shape[1] // 2] else "at the border"
+    return "at the " + " and the ".join(ninths)
 
 
 def around_peaks(maps: Tensor) -> Tensor:
@@ -75,6 +83,6 @@ def kinds(known: Located, held_out: Located, label: int, name: str) -> Iterator[
     for kind in range(len(centres)):
         donors = _of_kind(known, centres, kind).present()
         place = place_of(donors.masks)
-        description = "a patch that its maps peak on" + (f", at the {place}" if place else "")
+        description = "a patch that its maps peak on" + (f", {place}" if place else "")
         cue = Cue(name=f"patch{kind + 1}:{name}", kind=CueKind.PATCH, label=label, description=description)
         yield LocalCue(cue, donors, _of_kind(held_out, centres, kind))

@@ -116,6 +116,6 @@ class Search:
             name=f"mark:{name}",
             kind=CueKind.STAMP if found.is_stamp else CueKind.PATCH,
             label=label,
-            description=f"{what}, at the {place}" if place else f"{what}, in changing places",
+            description=f"{what}, {place or 'in changing places'}",
         )
         return LocalCue(cue, donors, carriers, sharers)
