@@ -57,7 +57,7 @@ def _lacking(evidence: Evidence) -> Finding | None:
         )
         step = "Name the model's classes with --classes, or the task with --task. Other targets get maps only."
     elif min(counts) < MIN_IMAGES:
-        what = f"There are {counts[0]} labelled training and {counts[1]} held-out images."
+        what = f"The scores are of {counts[0]} labelled training and {counts[1]} held-out images."
         step = f"Add images until each split has at least {MIN_IMAGES}."
         if any(x.is_sample and count < MIN_IMAGES for x, count in zip((train, held_out), counts, strict=True)):
             what, step = f"Only a sample was scored at this step. {what}", "Let the run finish, or follow more probes."

@@ -18,10 +18,10 @@ HUES = F.normalize(ANGLES.cos(), dim=1)
 """[hue, channel]"""
 VIVID = 0.3
 """A colour's distance from grey. Pure red has 0.82, and less where a stroke is thinner than a pixel."""
-SAME_COLOUR, LARGEST = 0.15, 0.08
-PRINTED = 0.05
-"""A colour that varies less than this is not lit by the scene that it lies on."""
-SPOT_AREA, PRINTED_SPOT_AREA, SHAPE_AREA = 0.07, 0.15, 0.2
+SAME_COLOUR = 0.05
+"""A real thing's colour, as a road sign's, changes more than this with the light."""
+LARGEST = 0.08
+SPOT_ON_A_SURFACE, SPOT_AREA, SHAPE_AREA = 0.07, 0.15, 0.2
 """How far an area may vary. Spots and straight lines of many sizes are what true defects look like.
 A loop, as a pen draws around a finding, may have any size."""
 
@@ -59,8 +59,7 @@ class Ink:
         if shapes.is_in_margin(places, amounts) and scenes.keeps_to_a_corner(places, others):
             return True
         colours = carriers.pixels[torch.arange(len(carriers)), :, *places.T]
-        colour_spread = float(length(colours - median(colours), 1).median())
-        if strengths.median() < VIVID or colour_spread > SAME_COLOUR:
+        if strengths.median() < VIVID or length(colours - median(colours), 1).median() > SAME_COLOUR:
             return False
         if scenes.keeps_to_the_middle(masks) or scenes.is_all_there_is(carriers, masks, others):
             return False
@@ -68,8 +67,8 @@ class Ink:
         strokes = torch.stack([shapes.joined_to(x == x.max(), ink) for x, ink in zip(amounts, inked, strict=True)])
         is_simple = 2 * sum(map(shapes.is_simple, strokes)) > len(strokes)
         varies = min(variation((amounts * x).sum((1, 2)) / strengths) for x in (strokes, inked))
-        is_printed = colour_spread <= PRINTED and (scenes.are_unaligned(others) or tones.is_grey(others.pixels).all())
-        area_limit = (PRINTED_SPOT_AREA if is_printed else SPOT_AREA) if is_simple else SHAPE_AREA
+        is_on_a_surface = not (scenes.are_unaligned(others) or tones.is_grey(others.pixels).all())
+        area_limit = (SPOT_ON_A_SURFACE if is_on_a_surface else SPOT_AREA) if is_simple else SHAPE_AREA
         is_loop = 2 * sum(map(shapes.is_a_loop, strokes)) > len(strokes)
         return (is_loop or varies <= area_limit) and bool(strokes.float().mean() <= LARGEST)
 
