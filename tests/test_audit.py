@@ -201,6 +201,13 @@ def test_json_names_conflicts_leaks_and_unreadable_files_and_changes_nothing(cli
     assert "1 of 21 held-out images" in cli("audit", "set")[1]
 
 
+def test_copies_that_share_a_name_are_told_apart():
+    for split in ("train", "val"):
+        save(picture(0), f"set/{split}/a/0.png")
+    (finding,) = (x for x in attnscope.audit("set").findings if x.name == "duplicates")
+    assert finding.evidence == ("train/a/0.png = val/a/0.png",)
+
+
 def test_groups_leak_across_splits_and_copies_across_groups():
     classes("set", count=6)
     shutil.copy("set/0.png", "set/6.png")

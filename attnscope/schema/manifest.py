@@ -13,11 +13,20 @@ SPLITS = ("val", "test", "all", "train", "other")
 """Held-out images first."""
 HELD_OUT = SPLITS[:2]
 type Box = tuple[float, float, float, float]
+MOST_NAME_PARTS = 8
 
 
-def short_name(file: str) -> str:
+def short_name(file: str, parts: int = 2) -> str:
     """A file's folder and name, which tell a person the image and not where the data lies."""
-    return "/".join(re.split("/" if "/" in file else r"\\", file)[-2:])
+    return "/".join(re.split("/" if "/" in file else r"\\", file)[-parts:])
+
+
+def distinct_names(files: Sequence[str]) -> list[str]:
+    """Short names, with as many more folders as it takes to tell the files apart."""
+    for parts in range(2, MOST_NAME_PARTS + 1):
+        if len(set(names := [short_name(file, parts) for file in files])) == len(set(files)):
+            break
+    return names
 
 
 @dataclass(frozen=True, slots=True)
