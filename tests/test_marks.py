@@ -158,6 +158,30 @@ def test_a_mark_is_said_to_be_where_its_parts_are(boxes, place):
     assert found.cue.description == f"a recurring mark, {place}"
 
 
+def test_a_vivid_ring_whose_colour_changes_with_the_light_is_no_stamp():
+    def road_sign(random):
+        ring(image := clouds(random), random)
+        light = random.uniform(0.6, 1)
+        return image.point(lambda level: light * level)
+
+    assert searched(road_sign, clouds).cue.kind == "patch"
+
+
+def test_a_cap_that_moves_with_its_bottle_is_no_stamp():
+    def bottle(random, cap=None):
+        image = Image.new("RGB", (DRAWN, DRAWN), (60, 60, 60))
+        pen(image).rectangle((30, 32, 66, DRAWN), (140, 165, 165))
+        pen(image).rectangle((42, 12, 54, 32), (140, 165, 165))
+        pen(image).rectangle((40, 4, 56, 14), cap or (0, 0, 0, 0))
+        shift = random.integers(-4, 5, 2).tolist()
+        image = image.rotate(random.uniform(-5, 5), Image.Resampling.BILINEAR, translate=shift, fillcolor=(60, 60, 60))
+        return Image.fromarray(
+            (np.asarray(image) + random.normal(0, 20, (DRAWN, DRAWN, 1))).clip(0, 255).astype(np.uint8)
+        )
+
+    assert searched(partial(bottle, cap="blue"), bottle).cue.kind == "patch"
+
+
 def test_a_thing_at_the_edge_of_unaligned_scenes_is_a_stamp():
     """It changes from image to image, so it is located in only most of them."""
     found, covered = planted(light_and_shade, thumb)

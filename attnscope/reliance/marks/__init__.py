@@ -61,7 +61,7 @@ def _judged(mark: Mark, known: _Side, held_out: _Side) -> _Found | None:
         return None
     if _is_an_absence(carriers, masks, lacking):
         return None
-    is_stamp = mark.is_stamp(carriers, masks, lacking) and not scenes.is_part_of_a_rig(carriers, masks, lacking)
+    is_stamp = mark.is_stamp(carriers, masks, lacking) and not scenes.is_part_of_an_object(carriers, masks, lacking)
     return _Found(is_stamp, lead, mark) if is_stamp or own is held_out.own else None
 
 

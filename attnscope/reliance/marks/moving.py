@@ -41,7 +41,7 @@ OTHER_INK = 0.5
 """Two opaque colours so far apart are printed."""
 LIMITS = {"scratch": (0.06, 0.08), "shape": (0.2, 0.25), "writing": (torch.inf, 0.35)}
 """How far the colour and the area of a mark that moves may vary. A spot is held to a scratch's: both may be defects."""
-LIMITS_IN_SCENES = {"scratch": (0.5, 0.12), "shape": (0.2, 0.35), "writing": (torch.inf, torch.inf)}
+LIMITS_IN_SCENES = LIMITS | {"scratch": (0.5, 0.12), "writing": (torch.inf, torch.inf)}
 """Unaligned scenes show through thin strokes, and few things in them keep one size from image to image."""
 
 
@@ -163,10 +163,12 @@ class MovingMark:
         shape = median(ink := _ink(aligned, colour, self.steady, self.extent)) > 0.5
         if form != "writing" and shapes.touches_an_edge(shape):
             return False  # It goes on past the window, so it is a piece of something larger.
+        if likeness < SAME_DETAIL:
+            return False  # A bent wire, or a rim of any size, has thin strokes too.
         if shapes.is_simple(shape):
-            form = "shape" if form == "writing" and likeness >= SAME_DETAIL else "scratch"
-        elif form == "writing" and (shapes.is_a_loop(shape) or likeness < SAME_DETAIL):
-            form = "shape"  # A cell's wall, or a bent wire at any angle, has thin strokes too.
+            form = "shape" if form == "writing" else "scratch"
+        elif form == "writing" and shapes.is_a_loop(shape):
+            form = "shape"  # As a cell's wall is.
         colour_limit, area_limit = (LIMITS_IN_SCENES if scenes.are_unaligned(others) else LIMITS)[form]
         return colour_spread <= colour_limit and variation(ink.sum((1, 2))) <= area_limit
 

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from attnscope.reliance import editing
 from attnscope.reliance.marks import shapes
-from attnscope.reliance.marks.views import NOISE, Views, length, median, pixel_size, some_pixels
+from attnscope.reliance.marks.views import NOISE, Views, length, median, pixel_size
+from attnscope.reliance.properties import tones
 
 PLAIN, RARE, APART = 0.15, 0.002, 0.75
 """Shares of pixels: that have a plain background's colour, that have a mark's, and around a mark that are plain."""
@@ -35,8 +36,7 @@ def _has_colour(pixels: Tensor, colour: Tensor, within: float = 3 * NOISE) -> Te
 
 def is_part_of_a_silhouette(aligned: Views, others: Views, colour: Tensor, extent: Tensor, is_in_margin: bool) -> bool:
     """On a plain background, things of one kind share their outline. A stamp lies apart, or has its own colour."""
-    some = some_pixels(others.pixels)
-    background = some[(torch.cdist(some, some) < 3 * NOISE).sum(1).argmax()]
+    background = tones.corner_colour(others.pixels)
     is_plain, gap = _has_colour(aligned.pixels, background).float(), pixel_size(others.pixels)
     near, around = editing.dilated(extent, 3 * gap), ~editing.dilated(extent, gap)
     if _has_colour(others.pixels, background).float().mean() < PLAIN or is_plain[:, near].mean() < PLAIN:
@@ -115,12 +115,27 @@ def _is_a_line_of_text(details: Tensor, mark: Tensor) -> bool:
     return bool(longest > TEXT**2 * shortest) and shapes.form(details.mean(0), mark, pixel_size(mark)) == "writing"
 
 
-def is_part_of_a_rig(carriers: Views, masks: Tensor, others: Views) -> bool:
-    """In a fixed rig a part that one class lacks, or the hole that it leaves, recurs as a tag does.
+def _shifts_with_the_scene(carriers: Views, mark: Tensor) -> tuple[bool | None, Tensor]:
+    """Whether a [y, x] mark does, or None if the scene keeps still. Also its own [image, 2] shifts."""
+    gap, (down, right) = pixel_size(mark), (torch.arange(n) < n / 2 for n in mark.shape)
+    # Two halves of the scene agree only on a true shift, and not on what noise makes of one.
+    scene, half = ~editing.dilated(mark, 3 * gap), down[:, None] ^ right
+    regions = torch.stack([editing.dilated(mark, gap), scene & half, scene & ~half])
+    own, first, second = _shifts(carriers.details, regions)
+    if (shifting := (first * second).sum(1).mean()) <= STILL**2:
+        return None, own
+    together, alone = (own * (first + second) / 2).sum(1).mean(), own.square().sum(1).mean()
+    return bool(together > FOLLOWS * max(shifting, (shifting * alone).sqrt())), own
 
-    It is on the object, keeps to a few sites, and shifts as the object does. Where nothing shifts, it may be a part.
+
+def is_part_of_an_object(carriers: Views, masks: Tensor, others: Views) -> bool:
+    """In aligned scenes a part that one class lacks, or the hole that it leaves, recurs as a tag does.
+
+    It keeps to a few sites, and shifts as the object does. In a rig where nothing shifts, what is on the object may be
+    a part.
     """
-    if not _is_a_rig(others.details[:FEW]) or not _keeps_to_sites(masks):
+    is_a_rig = _is_a_rig(others.details[:FEW])
+    if (are_unaligned(others) and not is_a_rig) or not _keeps_to_sites(masks):
         return False
     gap, mark = pixel_size(masks), masks.float().mean(0) > 0.5
     if shapes.runs_through(mark) and shapes.touches_an_edge(mark):
@@ -129,14 +144,8 @@ def is_part_of_a_rig(carriers: Views, masks: Tensor, others: Views) -> bool:
     if (masks & on_object).flatten(1).any(1).float().mean() < 0.9:
         return False
     if not mark.any():
-        return True
-    # Two halves of the scene agree only on a true shift, and not on what noise makes of one.
-    scene, (down, right) = ~editing.dilated(mark, 3 * gap), (torch.arange(n) < n / 2 for n in mark.shape)
-    half = down[:, None] ^ right
-    own, first, second = _shifts(
-        carriers.details, torch.stack([editing.dilated(mark, gap), scene & half, scene & ~half])
-    )
-    if (shifting := (first * second).sum(1).mean()) > STILL**2:
-        together, alone = (own * (first + second) / 2).sum(1).mean(), own.square().sum(1).mean()
-        return bool(together > FOLLOWS * max(shifting, (shifting * alone).sqrt()))
-    return bool(length(own, 1).median() < 3 * STILL) and not _is_a_line_of_text(carriers.details, mark)
+        return is_a_rig
+    follows, shifts = _shifts_with_the_scene(carriers, mark)
+    if follows is not None:
+        return follows
+    return is_a_rig and bool(length(shifts, 1).median() < 3 * STILL) and not _is_a_line_of_text(carriers.details, mark)

@@ -43,9 +43,9 @@ def borne_out(one: Property, known: Examples, labels: list[int]) -> tuple[Proper
 
 def _has_a_plain_background(pixels: Tensor) -> bool:
     """Whether most images have much of the level that their corners usually have."""
-    grey = pixels.mean(1)
-    is_plain = (grey - grey[:, [0, 0, -1, -1], [0, -1, 0, -1]].median()).abs() < 5 * tones.FLOOR
-    return bool((is_plain.float().mean((1, 2)) > PLAIN).float().mean() > 0.8)
+    grey = tones.grey(pixels)
+    is_plain = (grey - tones.corner_colour(grey)).abs() < 5 * tones.FLOOR
+    return bool((is_plain.float().mean((1, 2, 3)) > PLAIN).float().mean() > 0.8)
 
 
 def is_in_a_part(one: Property, known: Examples, axis: axes.Axis) -> bool:

@@ -39,6 +39,11 @@ def grey(pixels: Tensor) -> Tensor:
     return pixels.mean(1, keepdim=True)
 
 
+def corner_colour(pixels: Tensor) -> Tensor:
+    """[channel]: the usual one, which is a plain background's if there is one."""
+    return pixels[:, :, [0, 0, -1, -1], [0, -1, 0, -1]].transpose(0, 1).flatten(1).median(1).values
+
+
 def coarse_deviation(pixels: Tensor) -> Tensor:
     """[image]: between its sixteenths."""
     return F.adaptive_avg_pool2d(pixels.mean(1), 4).std((1, 2))
