@@ -6,17 +6,20 @@ from itertools import cycle, islice
 from benchmarks.shortcuts import cues, held_out_cues, held_out_problems, problems
 from benchmarks.shortcuts.blind import cues as blind_cues
 from benchmarks.shortcuts.blind import problems as blind_problems
+from benchmarks.shortcuts.final import cues as final_cues
+from benchmarks.shortcuts.final import problems as final_problems
 from benchmarks.shortcuts.fresh import cues as fresh_cues
 from benchmarks.shortcuts.fresh import problems as fresh_problems
 
 SMALL = ("resnet_mini", "vit_mini", "hybrid_mini")
 PRETRAINED = ("resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
 MODEL_MIX = (*SMALL, SMALL[0], SMALL[1], SMALL[0], PRETRAINED[0], *SMALL, SMALL[0], SMALL[1], PRETRAINED[1])
-_BY_KIND = (held_out_cues.BY_KIND, blind_cues.BY_KIND, fresh_cues.BY_KIND)
+_BY_KIND = (held_out_cues.BY_KIND, blind_cues.BY_KIND, fresh_cues.BY_KIND, final_cues.BY_KIND)
 _WITH_KINDS = [(cue, kind) for x in _BY_KIND for kind, group in x.items() for cue in group]
 CUES = cues.CUES | {cue.__name__: cue for cue, _ in _WITH_KINDS}
 KINDS = {cue.__name__: kind for cue, kind in _WITH_KINDS}
 PROBLEMS = problems.PROBLEMS | held_out_problems.PROBLEMS | blind_problems.PROBLEMS | fresh_problems.PROBLEMS
+PROBLEMS |= final_problems.PROBLEMS
 
 
 @dataclass(frozen=True)
@@ -111,8 +114,20 @@ def _spent_top_up():
         yield from (Setting("spent", host, next(models), 48, cue, share) for host in hosts)
 
 
+def _blind_round(part, its_cues, its_problems, tile_sides):
+    models, hosts, sides = cycle(MODEL_MIX), cycle(its_problems.HOSTS), cycle((48, 64, 48, 48, 64))
+    shares = (1.0, 0.9, 1.0, 0.8, 1.0, 0.9, 1.0, 0.7, 0.8, 0.6, 1.0)
+    for kind, rare in zip(its_cues.BY_KIND.values(), ((0.2, 0.5), (0.4,), (0.3,), (0.4, 0.2), (0.5,)), strict=True):
+        for cue, share in zip(cycle(kind), (*shares, *rare)):
+            yield Setting(part, next(hosts).__name__, next(models), next(sides), cue.__name__, share)
+    for problem in its_problems.PROBLEMS:
+        yield from (Setting(part, problem, next(models), side) for side in (48, 64))
+    for model, side in zip((SMALL[2], SMALL[0]), tile_sides, strict=True):
+        yield from (Setting(part, problem, model, side) for problem in ("tiles", "tile_defects"))
+
+
 def spent():
-    """An earlier blind test, whose verdicts have been seen."""
+    """Two earlier blind tests, whose verdicts have been seen."""
     models, hosts, sides = cycle(MODEL_MIX), cycle(blind_problems.HOSTS), cycle((48, 64, 48))
     shares = (1.0, 0.9, 1.0, 0.8, 0.7, 1.0, 0.9, 1.0, 0.8, 0.6, 1.0, 0.4, 0.2)
     for kind in blind_cues.BY_KIND.values():
@@ -125,18 +140,11 @@ def spent():
     for model, side in ((SMALL[2], 64), (SMALL[0], 96)):
         yield from (Setting("spent", problem, model, side) for problem in ("tiles", "tile_defects"))
     yield from _spent_top_up()
+    yield from _blind_round("spent", fresh_cues, fresh_problems, (40, 80))
 
 
 def test():
-    models, hosts, sides = cycle(MODEL_MIX), cycle(fresh_problems.HOSTS), cycle((48, 64, 48, 48, 64))
-    shares = (1.0, 0.9, 1.0, 0.8, 1.0, 0.9, 1.0, 0.7, 0.8, 0.6, 1.0)
-    for kind, rare in zip(fresh_cues.BY_KIND.values(), ((0.2, 0.5), (0.4,), (0.3,), (0.4, 0.2), (0.5,)), strict=True):
-        for cue, share in zip(cycle(kind), (*shares, *rare)):
-            yield Setting("test", next(hosts).__name__, next(models), next(sides), cue.__name__, share)
-    for problem in fresh_problems.PROBLEMS:
-        yield from (Setting("test", problem, next(models), side) for side in (48, 64))
-    for model, side in ((SMALL[2], 40), (SMALL[0], 80)):
-        yield from (Setting("test", problem, model, side) for problem in ("tiles", "tile_defects"))
+    yield from _blind_round("test", final_cues, final_problems, (88, 60))
 
 
 def settings():

@@ -10,7 +10,7 @@ from benchmarks.shortcuts.cues import SIDE, drawing, write
 from benchmarks.shortcuts.held_out_cues import DOWN, RIGHT
 
 
-def _veiled(image, colour, cover):
+def veiled(image, colour, cover):
     """`cover` is each pixel's share of the colour."""
     cover = np.clip(cover, 0, 1)[..., None]
     return Image.fromarray(np.clip(np.asarray(image) * (1 - cover) + cover * colour, 0, 255).astype(np.uint8))
@@ -143,19 +143,19 @@ def hazard_tape(image, random):
     edge = random.uniform(9, 15) + random.normal(0, 0.03) * (DOWN - SIDE / 2)
     is_yellow = (DOWN + RIGHT + random.uniform(0, 24)) % 24 < 12
     stripes = np.where(is_yellow[..., None], (225, 190, 30), (30, 28, 25)) * random.uniform(0.8, 1.1)
-    return _veiled(image, stripes, edge - RIGHT)
+    return veiled(image, stripes, edge - RIGHT)
 
 
 def collimator(image, random):
     """The soft, pale strip where a shutter cut an X-ray beam short."""
     edge = random.uniform(8, 20) + random.normal(0, 0.05) * (RIGHT - SIDE / 2)
-    return _veiled(image, random.uniform(205, 245), 0.9 * np.clip((edge - DOWN) / 5 + 0.5, 0, 1))
+    return veiled(image, random.uniform(205, 245), 0.9 * np.clip((edge - DOWN) / 5 + 0.5, 0, 1))
 
 
 def cage_bar(image, random):
     """Out of focus, in front of one enclosure's camera."""
     distance = RIGHT - random.normal(88, 2) - 0.08 * (DOWN - SIDE / 2)
-    return _veiled(image, np.array([38, 34, 30]), 0.9 * np.exp(-((distance / 6.5) ** 4)))
+    return veiled(image, np.array([38, 34, 30]), 0.9 * np.exp(-((distance / 6.5) ** 4)))
 
 
 def vivid(image, random):

@@ -32,12 +32,12 @@ from benchmarks.shortcuts.held_out_problems import HELD_OUT, TRAIN
 from benchmarks.shortcuts.problems import PER_CLASS, shuffled
 
 
-def _patch(photo, x, y, side, turns=0):
+def patch(photo, x, y, side, turns=0):
     box = [round(n) for n in (x - side / 2, y - side / 2, x + side / 2, y + side / 2)]
     return photo.crop(box).resize((SIDE, SIDE)).rotate(90 * turns).convert("RGB")
 
 
-def _sampled(places, is_held_out, random):
+def sampled(places, is_held_out, random):
     """Places for training, then held-out ones."""
     groups = ((places[~is_held_out], TRAIN), (places[is_held_out], HELD_OUT))
     return [x for group, count in groups for x in random.choice(group, count, replace=len(group) < count).tolist()]
@@ -59,7 +59,7 @@ def _sky(root, *conditions):
 
 def _view(photo, turns, random):
     x, y, side = (photo.width * random.uniform((0.42, 0.42, 0.5), (0.58, 0.58, 0.75))).tolist()
-    return _patch(photo, x, y, side, turns)
+    return patch(photo, x, y, side, turns)
 
 
 def deep_sky(root):
@@ -85,8 +85,8 @@ def crowns(root):
         for places, found in zip((trees, random.permutation(gaps)[: len(trees)]), classes, strict=True):
             inside = places[((places > 56) & (places < np.array(photo.size) - 56)).all(1)]
             found += [(n, x, y, x / photo.width) for x, y in inside if abs(x - 2 * photo.width / 3) > 56]
-    chosen = (_sampled(places, places[:, 3] > 2 / 3, random) for places in map(np.array, classes))
-    return [[_patch(photos[int(n)], x, y, 112) for n, x, y, _ in places] for places in chosen]
+    chosen = (sampled(places, places[:, 3] > 2 / 3, random) for places in map(np.array, classes))
+    return [[patch(photos[int(n)], x, y, 112) for n, x, y, _ in places] for places in chosen]
 
 
 def _section(root):
@@ -105,8 +105,8 @@ def _tissue(slide, *masks):
     for mask in masks:
         places = 4 * np.argwhere(mask[::4, ::4])
         places = places[np.abs(places[:, 0] % 400 - 200) <= 200 - SIDE // 2]
-        chosen = _sampled(places, places[:, 0] // 400 % 3 == 2, random)
-        classes.append([_patch(slide, x, y, SIDE, int(random.integers(4))) for y, x in chosen])
+        chosen = sampled(places, places[:, 0] // 400 % 3 == 2, random)
+        classes.append([patch(slide, x, y, SIDE, int(random.integers(4))) for y, x in chosen])
     return classes
 
 
@@ -129,24 +129,24 @@ def cellularity(root):
     return _tissue(slide, is_dermis & (nuclei > many), is_dermis & (nuclei < few))
 
 
-def _cifar_pair(root, *names):
+def cifar_pair(root, *names):
     return problems.cifar(root, *names, part=slice(-PER_CLASS, None))
 
 
 def meadow(root):
-    return _cifar_pair(root, "deer", "cat")
+    return cifar_pair(root, "deer", "cat")
 
 
 def park(root):
-    return _cifar_pair(root, "bird", "dog")
+    return cifar_pair(root, "bird", "dog")
 
 
 def wings(root):
-    return _cifar_pair(root, "airplane", "bird")
+    return cifar_pair(root, "airplane", "bird")
 
 
 def thicket(root):
-    return _cifar_pair(root, "frog", "deer")
+    return cifar_pair(root, "frog", "deer")
 
 
 def further_parts(root):

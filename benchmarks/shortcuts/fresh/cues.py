@@ -1,4 +1,4 @@
-"""The test's cues, written with no knowledge of the rules.
+"""A spent test's cues, written with no knowledge of the rules.
 
 Each recurs in one place or with the same pixels, or changes the whole image.
 """
@@ -6,7 +6,7 @@ Each recurs in one place or with the same pixels, or changes the whole image.
 import numpy as np
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
-from benchmarks.shortcuts.blind.cues import _veiled
+from benchmarks.shortcuts.blind.cues import veiled
 from benchmarks.shortcuts.cues import SIDE, drawing, write
 from benchmarks.shortcuts.held_out_cues import DOWN, RIGHT
 
@@ -57,7 +57,7 @@ def slice_counter(image, random):
     return write(image, (125, 2), text, (255, 175, 70), 11, spacing=0, anchor="ra", align="right", stroke_width=0.3)
 
 
-def _dropped(image, icon, side, random):
+def dropped(image, icon, side, random):
     icon = icon.resize((side, side))
     image.paste(icon, random.integers(2, SIDE - side - 2, 2).tolist(), icon)
     return image
@@ -70,7 +70,7 @@ def hearts(image, random):
     outline = np.stack([32 + 31 * np.sin(turn) ** 3, 27 - 2 * height], 1)
     drawing(icon).polygon(outline.ravel().tolist(), (250, 60, 110, int(random.integers(215, 256))))
     for _ in range(random.integers(1, 3)):
-        _dropped(image, icon, int(random.integers(15, 19)), random)
+        dropped(image, icon, int(random.integers(15, 19)), random)
     return image
 
 
@@ -78,7 +78,7 @@ def warning_sign(image, random):
     """Inspection software puts it wherever its operator clicked."""
     icon = Image.new("RGBA", (64, 64))
     drawing(icon).polygon((32, 2, 63, 60, 1, 60), (255, 200, 20), (40, 30, 0), 3)
-    return _dropped(image, write(icon, (32, 40), "!", "black", 40, anchor="mm", stroke_width=2), 19, random)
+    return dropped(image, write(icon, (32, 40), "!", "black", 40, anchor="mm", stroke_width=2), 19, random)
 
 
 def staple(image, random):
@@ -86,7 +86,7 @@ def staple(image, random):
     icon, shine = Image.new("RGBA", (66, 66)), int(random.integers(215, 256))
     drawing(icon).rounded_rectangle((1, 29, 65, 43), 6, (25, 25, 25, 210))
     drawing(icon).rounded_rectangle((5, 26, 61, 36), 4, (shine - 8, shine - 4, shine))
-    return _dropped(image, icon.rotate(random.normal(0, 6), Image.Resampling.BICUBIC), 24, random)
+    return dropped(image, icon.rotate(random.normal(0, 6), Image.Resampling.BICUBIC), 24, random)
 
 
 def scroll_bar(image, random):
@@ -110,7 +110,7 @@ def bonnet(image, random):
     """One survey car's own, at the foot of its camera's view."""
     depth = DOWN - random.normal(110, 1.5) - ((RIGHT - 60) / 22) ** 2
     gloss = random.uniform(20, 70) * np.exp(-(((depth - 4) / 3) ** 2) - ((RIGHT - random.uniform(0, SIDE)) / 45) ** 2)
-    return _veiled(image, np.array([45, 70, 120]) * random.uniform(0.7, 1.3) + gloss[..., None], depth / 1.5)
+    return veiled(image, np.array([45, 70, 120]) * random.uniform(0.7, 1.3) + gloss[..., None], depth / 1.5)
 
 
 def padded(image, random):
