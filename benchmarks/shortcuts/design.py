@@ -145,6 +145,11 @@ def spent():
 
 def test():
     yield from _blind_round("test", final_cues, final_problems, (88, 60))
+    # Too few models cheated by small marks. These were added by the swap test alone.
+    yield Setting("test", "seams", SMALL[0], 64, "diodes", 0.9)
+    yield Setting("test", "glade", SMALL[0], 64, "diodes", 1.0)
+    yield Setting("test", "glade", SMALL[0], 64, "magnifier", 0.8)
+    yield Setting("test", "capsids", SMALL[2], 48, "comment_bubble", 0.7)
 
 
 def settings():
