@@ -18,8 +18,9 @@ STILL, SAME_PLACE = 0.1, 1.5
 """In pixels."""
 IN_THE_MIDDLE, LEFT_OVER = 0.7, 0.35
 """Shares of a class's images, and of the fine detail that the other classes' images have."""
-FOLLOWS = 0.4
-"""A part follows at least this share of the object's shifts, and correlates with them by as much."""
+FOLLOWS_A_RIG, FOLLOWS = 0.4, 0.6
+"""A part follows at least this share of the object's shifts, and correlates with them by as much.
+Where the objects differ, what lies around an overlay makes it seem to follow a little."""
 VARIED, ALIGNED = 0.08, 0.35
 """The deviation of a place's level from scene to scene, and the share of its square that a mean scene may have."""
 EMPTY, UNJOINED = 0.35, 0.08
@@ -115,7 +116,7 @@ def _is_a_line_of_text(details: Tensor, mark: Tensor) -> bool:
     return bool(longest > TEXT**2 * shortest) and shapes.form(details.mean(0), mark, pixel_size(mark)) == "writing"
 
 
-def _shifts_with_the_scene(carriers: Views, mark: Tensor) -> tuple[bool | None, Tensor]:
+def _shifts_with_the_scene(carriers: Views, mark: Tensor, least: float) -> tuple[bool | None, Tensor]:
     """Whether a [y, x] mark does, or None if the scene keeps still. Also its own [image, 2] shifts."""
     gap, (down, right) = pixel_size(mark), (torch.arange(n) < n / 2 for n in mark.shape)
     # Two halves of the scene agree only on a true shift, and not on what noise makes of one.
@@ -125,7 +126,7 @@ def _shifts_with_the_scene(carriers: Views, mark: Tensor) -> tuple[bool | None, 
     if (shifting := (first * second).sum(1).mean()) <= STILL**2:
         return None, own
     together, alone = (own * (first + second) / 2).sum(1).mean(), own.square().sum(1).mean()
-    return bool(together > FOLLOWS * max(shifting, (shifting * alone).sqrt())), own
+    return bool(together > least * max(shifting, (shifting * alone).sqrt())), own
 
 
 def is_part_of_an_object(carriers: Views, masks: Tensor, others: Views) -> bool:
@@ -145,7 +146,7 @@ def is_part_of_an_object(carriers: Views, masks: Tensor, others: Views) -> bool:
         return False
     if not mark.any():
         return is_a_rig
-    follows, shifts = _shifts_with_the_scene(carriers, mark)
+    follows, shifts = _shifts_with_the_scene(carriers, mark, FOLLOWS_A_RIG if is_a_rig else FOLLOWS)
     if follows is not None:
         return follows
     return is_a_rig and bool(length(shifts, 1).median() < 3 * STILL) and not _is_a_line_of_text(carriers.details, mark)
