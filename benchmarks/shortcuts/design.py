@@ -1,4 +1,4 @@
-"""Which models are trained. The rules were set on the cues and problems of `development` and `earlier`."""
+"""Which models are trained. The rules were set on the cues and problems of all parts but `test`."""
 
 from dataclasses import dataclass
 from itertools import cycle, islice

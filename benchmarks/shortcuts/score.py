@@ -1,6 +1,6 @@
 """Give each trained model to a Recorder, and print how often its verdict is `shortcut`.
 
-python -m benchmarks.shortcuts.score DATA WORK [--part development|test]
+python -m benchmarks.shortcuts.score DATA WORK [--part development|earlier|spent|test]
 """
 
 import json

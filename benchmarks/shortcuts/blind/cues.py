@@ -1,4 +1,4 @@
-"""The test's cues, written with no knowledge of the rules.
+"""The cues of a spent test, written with no knowledge of the rules.
 
 Each recurs in one place or with the same pixels, or changes the whole image.
 """

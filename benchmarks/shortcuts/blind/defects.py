@@ -1,4 +1,4 @@
-"""The test's drawn products. Their defects decide their class, and differ in shape and place."""
+"""A spent test's drawn products. Their defects decide their class, and differ in shape and place."""
 
 import numpy as np
 from PIL import Image

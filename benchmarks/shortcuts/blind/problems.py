@@ -1,4 +1,4 @@
-"""The test's problems, which set no rule. The first two thirds of each class are for training.
+"""The problems of a spent test. The first two thirds of each class are for training.
 
 DATA/blind holds these folders, each from a package:
 

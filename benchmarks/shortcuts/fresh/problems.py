@@ -1,4 +1,4 @@
-"""A spent test's problems, which set no rule. The first two thirds of each class are for training.
+"""A spent test's problems. The first two thirds of each class are for training.
 
 DATA/fresh holds these folders, each from a package:
 
