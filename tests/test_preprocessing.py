@@ -44,10 +44,10 @@ def stacked(folder, transform, **options):
 
 def trained(images, labels, outputs=4, steps=60):
     model = timm.create_model("resnet_mini", num_classes=outputs, in_chans=images.shape[1])
-    optimiser = torch.optim.Adam(model.parameters(), 3e-3, fused=True)
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(steps):
         rows = torch.randperm(len(labels))[:32]
-        logits = model(images[rows].contiguous(memory_format=torch.channels_last))
+        logits = model(images[rows])
         F.cross_entropy(F.pad(logits, (1, 0)) if outputs == 1 else logits, labels[rows]).backward()
         optimiser.step()
         optimiser.zero_grad()

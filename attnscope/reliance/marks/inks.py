@@ -58,7 +58,7 @@ class Ink:
             return False
         if shapes.is_in_margin(places, amounts) and scenes.keeps_to_a_corner(places, others):
             return True
-        colours = carriers.pixels[torch.arange(len(carriers)), :, *places.T]
+        colours = carriers.pixels[torch.arange(len(carriers)), :, places[:, 0], places[:, 1]]
         if strengths.median() < VIVID or length(colours - median(colours), 1).median() > SAME_COLOUR:
             return False
         if scenes.keeps_to_the_middle(masks) or scenes.is_all_there_is(carriers, masks, others):
