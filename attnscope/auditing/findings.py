@@ -11,7 +11,7 @@ from attnscope.auditing.thumbnails import Survey
 from attnscope.errors import some
 from attnscope.schema.audit import Audit, AuditedImage, GiveAway
 from attnscope.schema.findings import Finding
-from attnscope.schema.manifest import Manifest, distinct_names, short_name
+from attnscope.schema.manifest import Manifest, short_name
 
 type Rows = list[int]
 SHOWN_GROUPS, SHOWN_IMAGES = 20, 4
@@ -41,15 +41,15 @@ def mixed(sets: list[Rows], values: Sequence[object]) -> list[Rows]:
 
 def _examples(survey: Survey, sets: list[Rows], notes: Sequence[str] = ()) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The `evidence` and the `images` of a finding. Images with different `notes` are shown first."""
-    lines, ids, names = [], [], distinct_names(survey.names)
+    lines, ids = [], []
     for rows in sets[:SHOWN_GROUPS]:
         if notes:
             firsts = {notes[row]: row for row in reversed(rows)}.values()
             rows = sorted(rows, key=lambda row: row not in firsts)
         shown = rows[:SHOWN_IMAGES]
-        noted = (names[x] + (f" ({notes[x]})" if notes and notes[x] else "") for x in shown)
+        names = (survey.short_names[x] + (f" ({notes[x]})" if notes and notes[x] else "") for x in shown)
         rest = f" and {len(rows) - SHOWN_IMAGES:,} more" if len(rows) > SHOWN_IMAGES else ""
-        lines.append(" = ".join(noted) + rest)
+        lines.append(" = ".join(names) + rest)
         ids += [survey.manifest.samples[row].id for row in shown]
     return tuple(lines), tuple(dict.fromkeys(filter(None, ids)))
 

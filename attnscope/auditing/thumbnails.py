@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import batched, chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from PIL import Image
 
 from attnscope.data import decode, ids
 from attnscope.errors import InputError
-from attnscope.schema.manifest import Manifest, Sample
+from attnscope.schema.manifest import Manifest, Sample, distinct_names
 from attnscope.schema.planes import on_white
 
 SIDE = 32
@@ -130,6 +131,10 @@ class Survey:
                 names.append(name)
                 thumbnails.append(thumbnail)
         return cls(replace(like, samples=samples), names, thumbnails, unreadable)
+
+    @cached_property
+    def short_names(self) -> list[str]:
+        return distinct_names(self.names)
 
     @property
     def pixels(self) -> np.ndarray:

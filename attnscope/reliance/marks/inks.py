@@ -56,7 +56,7 @@ class Ink:
         strengths, places = amounts.amax((1, 2)), peaks(amounts)
         if not is_clear_cut(strengths, self._amounts(others).amax((1, 2))):
             return False
-        if shapes.is_in_margin(places, amounts) and scenes.keeps_to_a_corner(places, others):
+        if shapes.is_in_margin(places, amounts) and scenes.keeps_to_a_corner(shapes.drift(places, amounts), others):
             return True
         colours = carriers.pixels[torch.arange(len(carriers)), :, places[:, 0], places[:, 1]]
         if strengths.median() < VIVID or length(colours - median(colours), 1).median() > SAME_COLOUR:

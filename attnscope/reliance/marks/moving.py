@@ -138,7 +138,7 @@ class MovingMark:
         colour = colours[steadiest.indices[0]]
         is_near_an_edge = shapes.is_in_margin(self.steady.nonzero() + usual - reach, others.pixels)
         is_in_margin = is_near_an_edge and drift <= ONE_PLACE
-        if is_near_an_edge and scenes.keeps_to_a_corner(places, others):
+        if is_near_an_edge and scenes.keeps_to_a_corner(drift, others):
             return True
         form = shapes.form(median(aligned.details), near, pixel_size(others.pixels))
         if form != "writing" and scenes.keeps_to_the_middle(masks):

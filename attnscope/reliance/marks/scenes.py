@@ -61,9 +61,9 @@ def are_unaligned(images: Views) -> bool:
     return bool(variance >= VARIED**2 and coarse.mean(0).var() <= ALIGNED * variance)
 
 
-def keeps_to_a_corner(places: Tensor, others: Views) -> bool:
-    """Whether something near an edge has about one of these [image, 2] places in unaligned scenes."""
-    return shapes.drift(places, others.pixels) <= ONE_CORNER and are_unaligned(others)
+def keeps_to_a_corner(drift: float, others: Views) -> bool:
+    """Whether something near an edge keeps about one place, by its `drift`, in unaligned scenes."""
+    return drift <= ONE_CORNER and are_unaligned(others)
 
 
 def is_no_place_for_the_subject(carriers: Views, place: Tensor, others: Views) -> bool:

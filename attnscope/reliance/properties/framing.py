@@ -14,6 +14,7 @@ from attnscope.reliance.examples import Examples
 from attnscope.reliance.properties.tones import FLOOR, each
 
 BORDER = 1 / 16
+NEARLY_PLAIN = 12 * FLOOR
 
 
 def _falls(pixels: Tensor) -> Tensor:
@@ -56,14 +57,14 @@ def _bars(image: Tensor) -> list[int]:
     A colour that goes on in the middle is an object's plain background.
     """
     distance, found = (image - image[:, :1, :1]).abs().amax(0), []
-    plain_lines = [x for x in (distance[0], distance[:, 0]) if x.quantile(0.9) < 12 * FLOOR]
+    plain_lines = [x for x in (distance[0], distance[:, 0]) if x.quantile(0.9) < NEARLY_PLAIN]
     if not plain_lines:
         return [0] * 4
     # A dull picture comes near the bars' colour, so the tolerance follows its contrast.
     noise, contrast = torch.cat(plain_lines).quantile(0.75), distance.max()
     has_the_colour = distance < max(1.5 * FLOOR + 2 * noise, contrast / 30)
-    for axis in (1, 0):
-        shares = torch.stack([(distance < 12 * FLOOR).float().mean(axis), has_the_colour.float().mean(axis)])
+    matches = torch.stack([distance < NEARLY_PLAIN, has_the_colour]).float()
+    for shares in (matches.mean(2), matches.mean(1)):
         for nearly, exactly in (shares, shares.flip(1)):
             depth = int((nearly > 0.9).cumprod(0).sum())
             found.append(depth if depth + 1 < len(nearly) / 2 and exactly[depth + 1] < 0.2 else 0)
